@@ -1,0 +1,3 @@
+//! The limiter benchmark.
+
+fn main() {}

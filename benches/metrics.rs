@@ -1,0 +1,3 @@
+//! The metrics benchmark.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The replay benchmark.
+
+fn main() {}

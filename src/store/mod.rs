@@ -1,0 +1,1 @@
+//! Stores on other hosts.
