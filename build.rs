@@ -1,3 +1,3 @@
 //! Generates the C header.
 
-fn main(){}
+fn main() {}

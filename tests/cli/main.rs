@@ -1,0 +1,5 @@
+//! The `spile` command, run as users run it.
+
+#![cfg(feature = "cli")]
+
+mod log;
