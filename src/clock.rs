@@ -1,0 +1,108 @@
+//! Where time comes from.
+
+use std::str::FromStr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::limit::{END_OF_TIME_MS, MAX_REFILL_MS, NS_PER_MS};
+use crate::options::parse_choice;
+use crate::sync::AtomicU64;
+use crate::{Error, ErrorKind};
+
+/// The latest time that the manual clock can be set to, about 129 years: an empty bucket must
+/// still be able to fill before the end of time.
+pub const MAX_TIME_NS: u64 = (END_OF_TIME_MS - MAX_REFILL_MS - 1_000_000) * NS_PER_MS;
+
+/// The manual clock starts a little after zero, so that a bucket written at its first instant can
+/// be told from none.
+const MANUAL_ORIGIN_NS: u64 = NS_PER_MS;
+
+/// The source of time for a limiter or a bucket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Clock {
+    /// The kernel's monotonic clock.
+    #[default]
+    Precise,
+    /// The same as of the kernel's last tick, 1 to 10 ms ago. It is cheaper to read. Tokens
+    /// arrive in steps of one tick, so any span can get up to one tick's worth more or fewer.
+    Coarse,
+    /// Whatever `set_time` last said, starting at zero.
+    Manual,
+}
+
+impl FromStr for Clock {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let choices = [
+            ("precise", Self::Precise),
+            ("coarse", Self::Coarse),
+            ("manual", Self::Manual),
+        ];
+        parse_choice("clock", text, &choices)
+    }
+}
+
+/// Reads a [`Clock`]. Every bit pattern is valid, since C holds one inside each bucket.
+#[repr(C)]
+pub(crate) struct Timer {
+    /// What is added to the kernel's clock, or else the manual clock's time.
+    base_ns: AtomicU64,
+    kernel_clock: libc::clockid_t,
+}
+
+const NO_KERNEL_CLOCK: libc::clockid_t = -1;
+
+impl Timer {
+    /// `offset_ns` is added to the kernel's clock, wrapping.
+    pub(crate) fn new(clock: Clock, offset_ns: u64) -> Self {
+        let (kernel_clock, base_ns) = match clock {
+            Clock::Precise => (libc::CLOCK_MONOTONIC, offset_ns),
+            Clock::Coarse => (libc::CLOCK_MONOTONIC_COARSE, offset_ns),
+            Clock::Manual => (NO_KERNEL_CLOCK, MANUAL_ORIGIN_NS),
+        };
+        Self {
+            base_ns: AtomicU64::new(base_ns),
+            kernel_clock,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_manual(&self) -> bool {
+        self.kernel_clock == NO_KERNEL_CLOCK
+    }
+
+    /// A thread that has acquired a word reads a time no earlier than the word's writer did: the
+    /// kernel orders its counter after earlier loads, and the manual time is one coherent atomic.
+    #[inline(always)]
+    pub(crate) fn now_ns(&self) -> u64 {
+        let base_ns = self.base_ns.load(Relaxed);
+        if self.is_manual() {
+            base_ns
+        } else {
+            kernel_ns(self.kernel_clock).wrapping_add(base_ns)
+        }
+    }
+
+    pub(crate) fn set(&self, ns: u64) -> Result<(), Error> {
+        let message = if !self.is_manual() {
+            "the time can be set only on the manual clock".to_owned()
+        } else if ns > MAX_TIME_NS {
+            format!("the time {ns} is outside the supported range, 0 to {MAX_TIME_NS} ns")
+        } else {
+            self.base_ns.fetch_max(MANUAL_ORIGIN_NS + ns, Relaxed);
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Option, message))
+    }
+}
+
+#[inline(always)]
+pub(crate) fn kernel_ns(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is a timespec that the call may write to.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

@@ -1,0 +1,1 @@
+//! Calls that return their answer directly, for foreign-function interfaces.

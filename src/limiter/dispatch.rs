@@ -1,0 +1,256 @@
+//! The three calls that every operation goes through.
+
+use std::borrow::Cow;
+
+use arrayvec::ArrayVec;
+
+use super::Limiter;
+use crate::bucket::Step;
+use crate::decision::NEVER;
+use crate::lineage::Era;
+use crate::metrics::Counter;
+use crate::table::{Home, Target};
+use crate::{Action, Decision, Lineage, MAX_ALL_OR_NOTHING, MAX_KEY_LEN, Operation, Terms};
+
+/// How many operations share one reading of the clock, and have their memory fetched together.
+pub(crate) const BATCH: usize = 32;
+
+/// An operation whose memory is on its way.
+struct Aimed<'a> {
+    key_hash: u64,
+    era: Era,
+    home: Home<'a>,
+}
+
+impl Limiter {
+    /// Carries out any operation.
+    #[inline(always)]
+    pub fn apply(&self, operation: Operation<'_>) -> Decision {
+        if self.remote.is_some() || operation.key.len() > MAX_KEY_LEN {
+            return self.apply_elsewhere(operation);
+        }
+        let aimed = self.aim(&operation);
+        self.strike(&aimed, &operation, self.region.timer.now_ns())
+    }
+
+    #[cold]
+    fn apply_elsewhere(&self, operation: Operation<'_>) -> Decision {
+        let mut decision = [Decision::REFUSED];
+        self.apply_each(&[operation], &mut decision);
+        decision[0]
+    }
+
+    /// Carries out independent operations in order, faster than one by one.
+    ///
+    /// # Panics
+    /// If there is not one decision for each operation.
+    pub fn apply_each(&self, operations: &[Operation<'_>], decisions: &mut [Decision]) {
+        assert_eq!(operations.len(), decisions.len());
+        self.apply_many(operations.iter().copied(), |index, decision| {
+            decisions[index] = decision
+        });
+    }
+
+    #[inline(always)]
+    pub(crate) fn apply_many<'a>(
+        &self,
+        mut operations: impl Iterator<Item = Operation<'a>> + Clone,
+        mut answer: impl FnMut(usize, Decision),
+    ) {
+        if let Some(remote) = &self.remote {
+            let operations: Vec<_> = operations.collect();
+            let mut decisions = vec![Decision::REFUSED; operations.len()];
+            remote.apply_each(self, &operations, &mut decisions);
+            return decisions
+                .into_iter()
+                .enumerate()
+                .for_each(|(index, each)| answer(index, each));
+        }
+        let mut batch = ArrayVec::<_, BATCH>::new();
+        for first in (0..).step_by(BATCH) {
+            batch.clear();
+            let fits = |operation: &Operation<'_>| operation.key.len() <= MAX_KEY_LEN;
+            let ahead = operations.clone().take(BATCH);
+            batch.extend(ahead.map(|operation| fits(&operation).then(|| self.aim(&operation))));
+            if batch.is_empty() {
+                return;
+            }
+            let now_ns = self.region.timer.now_ns();
+            for (index, (aimed, operation)) in batch.iter().zip(&mut operations).enumerate() {
+                let decision = match aimed {
+                    Some(aimed) => self.strike(aimed, &operation, now_ns),
+                    None => self.refuse(operation.action),
+                };
+                answer(first + index, decision);
+            }
+        }
+    }
+
+    /// Takes from every bucket or from none, and returns the position of the one that denied with
+    /// the longest wait. After a denial, each decision says whether its own bucket had the tokens.
+    ///
+    /// A bucket that is named twice is charged the sum. Any action but a check or a reservation is
+    /// denied for good, and so is anything past [`MAX_ALL_OR_NOTHING`] operations.
+    ///
+    /// # Panics
+    /// If there is not one decision for each operation.
+    pub fn apply_all(
+        &self,
+        operations: &[Operation<'_>],
+        decisions: &mut [Decision],
+    ) -> Option<usize> {
+        assert_eq!(operations.len(), decisions.len());
+        if let Some(index) = self.refuse_all(operations, decisions) {
+            return Some(index);
+        }
+        if let Some(remote) = &self.remote {
+            return remote.apply_all(self, operations, decisions);
+        }
+        if let [operation] = operations {
+            decisions[0] = self.apply(*operation);
+            return (!decisions[0].allowed).then_some(0);
+        }
+        let denied_by = self.take_all_locally(operations, decisions);
+        denied_by.inspect(|_| self.region.board().count(Counter::Limited))
+    }
+
+    /// Denies an all-or-nothing call that cannot be carried out, and says where the fault is.
+    #[inline]
+    pub(crate) fn refuse_all(
+        &self,
+        operations: &[Operation<'_>],
+        decisions: &mut [Decision],
+    ) -> Option<usize> {
+        let index = operations
+            .iter()
+            .enumerate()
+            .position(|(index, operation)| {
+                index == MAX_ALL_OR_NOTHING
+                    || operation.key.len() > MAX_KEY_LEN
+                    || operation.action.demand().is_none()
+            })?;
+        decisions.fill(self.refuse(Action::Reset));
+        Some(index)
+    }
+
+    /// [`apply_all`](Self::apply_all) on this host's table, for operations that were not refused.
+    /// It counts no denial.
+    pub(crate) fn take_all_locally(
+        &self,
+        operations: &[Operation<'_>],
+        decisions: &mut [Decision],
+    ) -> Option<usize> {
+        let table = self.table();
+        let mut all = ArrayVec::<_, MAX_ALL_OR_NOTHING>::new();
+        all.extend(operations.iter().map(|operation| self.aim(operation)));
+        let now_ns = self.region.timer.now_ns();
+        let mut demands = ArrayVec::<_, MAX_ALL_OR_NOTHING>::new();
+        for (Aimed { key_hash, era, .. }, operation) in all.iter().zip(operations) {
+            let target = if now_ns < era.carry_until_ns {
+                table.target(*key_hash, &self.lineage_under(operation.terms, era), now_ns)
+            } else {
+                Target::new(*key_hash, era)
+            };
+            demands.push((target, operation.action.demand().unwrap_or((NEVER, 0))));
+        }
+        table.take_all(&demands, now_ns, decisions)
+    }
+
+    #[cold]
+    fn refuse(&self, action: Action) -> Decision {
+        self.count_denial(action);
+        Decision::REFUSED
+    }
+
+    #[inline(always)]
+    fn aim(&self, operation: &Operation<'_>) -> Aimed<'_> {
+        let key_hash = self.key_hash(operation.key);
+        let era = self.era_under(operation.terms);
+        let home = Home::of(self.region.groups(), key_hash ^ era.tag);
+        home.prefetch();
+        Aimed {
+            key_hash,
+            era,
+            home,
+        }
+    }
+
+    #[inline(always)]
+    fn strike(&self, aimed: &Aimed<'_>, operation: &Operation<'_>, now_ns: u64) -> Decision {
+        let Aimed {
+            key_hash,
+            era,
+            home,
+        } = aimed;
+        let hit = (now_ns >= era.carry_until_ns)
+            .then(|| home.hit(&era.limit, operation.action, &self.region.timer, now_ns));
+        let step = match hit.flatten() {
+            Some(step) => step,
+            None => self.search(*key_hash, *era, operation.terms, operation.action, now_ns),
+        };
+        if !step.allowed {
+            self.count_denial(operation.action);
+        }
+        step.decision(&era.limit)
+    }
+
+    /// Everything but a plain hit, kept out of line.
+    #[inline(never)]
+    fn search(
+        &self,
+        key_hash: u64,
+        era: Era,
+        terms: Terms<'_>,
+        action: Action,
+        now_ns: u64,
+    ) -> Step {
+        if now_ns < era.carry_until_ns {
+            return self.table().apply_under(
+                key_hash,
+                &self.lineage_under(terms, &era),
+                action,
+                now_ns,
+            );
+        }
+        self.table()
+            .apply(&Target::new(key_hash, &era), action, now_ns)
+    }
+
+    #[inline]
+    pub(crate) fn count_denial(&self, action: Action) {
+        if !action.is_peek() {
+            self.region.board().count(Counter::Limited);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn key_hash(&self, key: &[u8]) -> u64 {
+        self.region.hasher.hash(key) ^ self.name_hash
+    }
+
+    /// A limit given per call that equals the limiter's own is the limiter's own.
+    #[inline(always)]
+    pub(crate) fn era_under(&self, terms: Terms<'_>) -> Era {
+        match terms {
+            Terms::Default => self.own.current(),
+            Terms::Limit(limit) => {
+                let own = self.own.current();
+                if own.limit.id == limit.id {
+                    own
+                } else {
+                    Era::first(*limit)
+                }
+            }
+            Terms::Lineage(lineage) => *lineage.current(),
+        }
+    }
+
+    /// The lineage that led to `era`, which [`era_under`](Self::era_under) gave for `terms`.
+    pub(crate) fn lineage_under<'a>(&self, terms: Terms<'a>, era: &Era) -> Cow<'a, Lineage> {
+        match terms {
+            Terms::Lineage(lineage) => Cow::Borrowed(lineage),
+            // The limit may have changed again since `era` was read.
+            Terms::Default | Terms::Limit(_) => Cow::Owned(self.own.lineage().up_to(era)),
+        }
+    }
+}

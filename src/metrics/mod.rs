@@ -1,0 +1,5 @@
+//! What an operator can see of a limiter.
+
+mod board;
+
+pub(crate) use board::{Board, Counter};

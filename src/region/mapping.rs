@@ -1,0 +1,128 @@
+//! Raw memory, and the one place where it is taken for atomics.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::ptr::NonNull;
+
+use super::header::Header;
+use super::{BOARD_AT, GROUPS_AT};
+use crate::metrics::Board;
+use crate::table::Group;
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Memory that is laid out as a header, a board and groups.
+pub(super) struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+    /// What to unmap, unless the memory is the caller's.
+    owned: Option<(*mut libc::c_void, usize)>,
+}
+
+// SAFETY: the memory is reached only through atomics, and belongs to no thread.
+unsafe impl Send for Mapping {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Zeroed memory of this process's own. After a fork each process has a copy.
+    pub(super) fn private(len: usize) -> io::Result<Self> {
+        Self::map(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)
+    }
+
+    /// A file. Unless it is `shared`, what is written stays in this process.
+    pub(super) fn file(file: &File, len: usize, shared: bool) -> io::Result<Self> {
+        Self::map(
+            len,
+            if shared {
+                libc::MAP_SHARED
+            } else {
+                libc::MAP_PRIVATE
+            },
+            file.as_raw_fd(),
+        )
+    }
+
+    fn map(len: usize, flags: i32, fd: i32) -> io::Result<Self> {
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the kernel chooses the address, so no existing memory is replaced.
+        let address = unsafe { libc::mmap(std::ptr::null_mut(), len, protection, flags, fd, 0) };
+        let start = NonNull::new(address.cast()).filter(|_| address != libc::MAP_FAILED);
+        let start = start.ok_or_else(io::Error::last_os_error)?;
+        let mapping = Self {
+            start,
+            len,
+            owned: Some((address, len)),
+        };
+        if len >= HUGE_PAGE {
+            mapping.advise(libc::MADV_HUGEPAGE);
+        }
+        Ok(mapping)
+    }
+
+    /// Advice only speeds things up, so a kernel that does not take it is no error.
+    fn advise(&self, advice: i32) {
+        // SAFETY: the range is this mapping, and the advice given here leaves its contents alone.
+        unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, advice) };
+    }
+
+    /// The part of the caller's memory that is aligned for groups.
+    ///
+    /// # Safety
+    /// The memory must outlive the mapping, and be changed by nothing but spile meanwhile.
+    pub(super) unsafe fn borrowed(memory: NonNull<u8>, len: usize) -> Self {
+        let skip = memory.align_offset(align_of::<Group>()).min(len);
+        // SAFETY: `skip` is within the memory.
+        let start = unsafe { memory.add(skip) };
+        Self {
+            start,
+            len: len - skip,
+            owned: None,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn header(&self) -> &Header {
+        &self.atomics(0, 1)[0]
+    }
+
+    #[inline(always)]
+    pub(super) fn board(&self) -> &Board {
+        &self.atomics(BOARD_AT, 1)[0]
+    }
+
+    #[inline(always)]
+    pub(super) fn groups(&self, count: u32) -> &[Group] {
+        self.atomics(GROUPS_AT, count as usize)
+    }
+
+    #[inline(always)]
+    fn atomics<T: Atomics>(&self, offset: usize, count: usize) -> &[T] {
+        assert!(offset + count * size_of::<T>() <= self.len);
+        let first = self.start.as_ptr().wrapping_add(offset).cast::<T>();
+        // SAFETY: the range is in bounds, and `start` and every offset are aligned for a group,
+        // which is the strictest. `T` is valid whatever any process stores in it.
+        unsafe { std::slice::from_raw_parts(first, count) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if let Some((address, len)) = self.owned {
+            // SAFETY: this is what `map` mapped, and every reference into it borrows `self`.
+            unsafe { libc::munmap(address, len) };
+        }
+    }
+}
+
+/// Types that hold nothing but atomic integers and padding.
+trait Atomics {}
+impl Atomics for Header {}
+impl Atomics for Board {}
+impl Atomics for Group {}
+
+const _: () = assert!(align_of::<Board>() <= align_of::<Group>());

@@ -1,0 +1,111 @@
+//! Taking from several buckets, all or nothing.
+//!
+//! Every bucket is looked at first, so a call that will be denied seldom takes anything. If it
+//! then loses a race while taking, it gives back what it has.
+
+use arrayvec::ArrayVec;
+
+use super::{Table, Target};
+use crate::bucket::give_back;
+use crate::decision::NEVER;
+use crate::{Action, Decision, MAX_ALL_OR_NOTHING};
+
+/// A bucket that is named more than once is charged the sum. This gives the first position that
+/// names `bucket`, and the cost and the longest wait of all its demands together.
+#[inline]
+pub(crate) fn sum_duplicates<Id: PartialEq>(
+    demands: impl Iterator<Item = (Id, (u64, u64))>,
+    bucket: &Id,
+) -> (usize, u64, u64) {
+    demands
+        .enumerate()
+        .filter(|(_, (id, _))| id == bucket)
+        .fold(
+            (usize::MAX, 0, u64::MAX),
+            |(first, sum, least_wait_ns), (index, (_, (cost, max_wait_ns)))| {
+                (
+                    first.min(index),
+                    cost.saturating_add(sum),
+                    least_wait_ns.min(max_wait_ns),
+                )
+            },
+        )
+}
+
+impl Table<'_> {
+    /// Takes each `(cost, max_wait_ns)` from its target, or takes nothing and returns the position
+    /// that denied with the longest wait. After a denial, each decision is that of a peek.
+    pub(crate) fn take_all(
+        &self,
+        demands: &[(Target, (u64, u64))],
+        now_ns: u64,
+        decisions: &mut [Decision],
+    ) -> Option<usize> {
+        let ids = || demands.iter().map(|(target, demand)| (target.id, *demand));
+        let sums: ArrayVec<_, MAX_ALL_OR_NOTHING> = demands
+            .iter()
+            .map(|(target, _)| sum_duplicates(ids(), &target.id))
+            .collect();
+
+        let mut denied_by: Option<usize> = None;
+        for (index, ((target, _), &(_, cost, max_wait_ns))) in demands.iter().zip(&sums).enumerate()
+        {
+            let peek = self
+                .apply(target, Action::Peek { cost }, now_ns)
+                .decision(&target.limit);
+            let wait_ns = peek.retry_after_ns;
+            decisions[index] = Decision {
+                allowed: wait_ns != NEVER && wait_ns <= max_wait_ns,
+                ..peek
+            };
+            let is_longest = |other: usize| wait_ns > decisions[other].retry_after_ns;
+            if !decisions[index].allowed && denied_by.is_none_or(is_longest) {
+                denied_by = Some(index);
+            }
+        }
+        if denied_by.is_some() {
+            return denied_by;
+        }
+
+        let mut taken = ArrayVec::<(usize, u64), MAX_ALL_OR_NOTHING>::new();
+        for (index, ((target, _), &(first, cost, max_wait_ns))) in
+            demands.iter().zip(&sums).enumerate()
+        {
+            if first < index {
+                decisions[index] = decisions[first];
+                continue;
+            }
+            let step = self.apply(target, Action::Reserve { cost, max_wait_ns }, now_ns);
+            if !step.allowed {
+                for (earlier, full_at) in taken {
+                    self.undo(&demands[earlier].0, sums[earlier].1, full_at, now_ns);
+                }
+                for earlier in 0..index {
+                    let (target, peek) = (&demands[earlier].0, Action::Peek { cost: 0 });
+                    decisions[earlier] = self.apply(target, peek, now_ns).decision(&target.limit);
+                }
+                decisions[index] = step.decision(&target.limit);
+                return Some(index);
+            }
+            decisions[index] = step.decision(&target.limit);
+            taken.extend(
+                step.write
+                    .filter(|_| cost > 0)
+                    .map(|full_at| (index, full_at)),
+            );
+        }
+        None
+    }
+
+    /// Gives back `cost` tokens whose taking made the bucket full at `full_at`. The part that has
+    /// refilled since is not given a second time.
+    fn undo(&self, target: &Target, cost: u64, full_at: u64, now_ns: u64) {
+        let ticks = cost * target.limit.ticks_per_token;
+        self.update(
+            &self.home(target.id),
+            &target.limit,
+            now_ns,
+            |stored, now| give_back(ticks.min(full_at.saturating_sub(now)), stored, now),
+        );
+    }
+}

@@ -1,0 +1,262 @@
+//! The table of buckets: lock-free, fixed in size, and indifferent to whose memory it is in.
+//!
+//! Keys are not stored, only fingerprints. A full bucket is the same as no bucket, so its slot is
+//! free, and that is all the cleanup there is. `slot` has the states of a slot, `group` says where
+//! a bucket may live, `place` finds it a slot, and `joint` takes from several or from none.
+
+mod group;
+pub(crate) mod joint;
+#[cfg(loom)]
+pub(crate) mod loom;
+mod place;
+mod slot;
+
+pub(crate) use group::{Group, Home};
+use place::Survey;
+use slot::{NOBODY, State};
+
+use crate::bucket::{Step, step};
+use crate::cell::{Cell, update};
+use crate::clock::Timer;
+use crate::limit::NS_PER_MS;
+use crate::lineage::{Era, Lineage, Start};
+use crate::{Action, Limit, WhenFull};
+
+/// One bucket, and how to read it.
+#[derive(Clone, Copy)]
+pub(crate) struct Target {
+    /// A keyed hash of the limiter's name and the key, XOR the [tag](Era::tag) of the limit.
+    pub(crate) id: u64,
+    pub(crate) limit: Limit,
+    pub(crate) start: Option<Start>,
+}
+
+impl Target {
+    #[inline(always)]
+    pub(crate) fn new(key_hash: u64, era: &Era) -> Self {
+        Self {
+            id: key_hash ^ era.tag,
+            limit: era.limit,
+            start: None,
+        }
+    }
+
+    /// [`step`], counting what is carried over. That is written even on a denial.
+    fn judge(&self, action: Action, stored: u64, now: u64) -> Step {
+        let full_at = self.start.map_or(stored, |start| start.raise(stored));
+        let mut step = step(&self.limit, action, full_at, now);
+        if full_at > stored.max(now) && !action.is_peek() {
+            step.write = step.write.or(Some(full_at));
+        }
+        step
+    }
+}
+
+/// Told of each bucket that is forgotten while it is short of tokens.
+pub(crate) trait Evictions {
+    fn count_one(&self);
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Table<'a> {
+    /// As many as [`Group::count_for`] gives, or any power of two from 2 up.
+    pub(crate) groups: &'a [Group],
+    pub(crate) timer: &'a Timer,
+    pub(crate) when_full: WhenFull,
+    pub(crate) evictions: &'a dyn Evictions,
+}
+
+impl<'a> Table<'a> {
+    #[inline(always)]
+    pub(crate) fn home(&self, id: u64) -> Home<'a> {
+        Home::of(self.groups, id)
+    }
+
+    /// Carries out `action`. `now_ns` is a reading taken at any time since the caller was called.
+    pub(crate) fn apply(&self, target: &Target, action: Action, now_ns: u64) -> Step {
+        let home = self.home(target.id);
+        let judge = |stored, now| target.judge(action, stored, now);
+        loop {
+            let step = self
+                .update(&home, &target.limit, now_ns, judge)
+                .or_else(|| self.insert(&home, target, action, now_ns));
+            if let Some(step) = step {
+                return step;
+            }
+        }
+    }
+
+    /// Updates the bucket, if there is one.
+    #[inline]
+    fn update(
+        &self,
+        home: &Home<'_>,
+        limit: &Limit,
+        now_ns: u64,
+        judge: impl Fn(u64, u64) -> Step,
+    ) -> Option<Step> {
+        home.matches().find_map(|(_, slot)| {
+            update(
+                &slot.held_by(home.fingerprint)?,
+                limit,
+                self.timer,
+                now_ns,
+                &judge,
+            )
+        })
+    }
+
+    /// Answers for a bucket that was missing, and places it if need be. `None` is a lost race.
+    #[inline]
+    fn insert(
+        &self,
+        home: &Home<'_>,
+        target: &Target,
+        action: Action,
+        now_ns: u64,
+    ) -> Option<Step> {
+        let limit = &target.limit;
+        let judge_at = |now_ns| target.judge(action, 0, limit.tick_at(now_ns));
+        let unplaced = judge_at(now_ns);
+        let asks_for_room = self.when_full == WhenFull::Deny
+            && matches!(action, Action::Peek { cost: 1.. })
+            && unplaced.allowed;
+        if unplaced.write.is_none() && !asks_for_room {
+            // With nothing carried over, the bucket is full at any time.
+            return Some(
+                target
+                    .start
+                    .map_or(unplaced, |_| judge_at(self.timer.now_ns())),
+            );
+        }
+
+        let (position, claim) = match home.survey(now_ns / NS_PER_MS) {
+            Survey::Present => return None,
+            Survey::Crowded(position, seen, full_by_ms) => {
+                let wait_ns = (full_by_ms * NS_PER_MS).saturating_sub(self.timer.now_ns());
+                if wait_ns > 0 && self.when_full == WhenFull::Deny {
+                    return Some(Step::no_room(limit, wait_ns));
+                } else if asks_for_room {
+                    return Some(unplaced);
+                }
+                let claim = seen.vacate(home.fingerprint)?;
+                if wait_ns > 0 {
+                    self.evictions.count_one();
+                }
+                (position, claim)
+            }
+            _ if asks_for_room => return Some(unplaced),
+            Survey::Claimed(position, claim) => (position, claim),
+            Survey::Free(position, seen) => (position, seen.vacate(home.fingerprint)?),
+        };
+        let named = home.secure(position, claim)?;
+        // The key may have had a bucket that was reclaimed after `now_ns` was read. It was full by
+        // then, but perhaps not at `now_ns`.
+        let now_ns = self.timer.now_ns();
+        let step = judge_at(now_ns);
+        named
+            .commit(limit, step.write.unwrap_or(limit.tick_at(now_ns)))
+            .then_some(step)
+    }
+
+    /// One key's bucket under `lineage`, with whatever it still inherits.
+    pub(crate) fn target(&self, key_hash: u64, lineage: &Lineage, now_ns: u64) -> Target {
+        let era = lineage.current();
+        let stored = |era: &Era| self.stored(&Target::new(key_hash, era));
+        let inherits = now_ns < era.carry_until_ns && stored(era) < lineage.carried_from(era);
+        let start = if inherits {
+            lineage.start(now_ns, stored)
+        } else {
+            None
+        };
+        Target {
+            start,
+            ..Target::new(key_hash, era)
+        }
+    }
+
+    /// [`apply`](Self::apply) for a limit that has lately replaced others.
+    pub(crate) fn apply_under(
+        &self,
+        key_hash: u64,
+        lineage: &Lineage,
+        action: Action,
+        now_ns: u64,
+    ) -> Step {
+        let target = self.target(key_hash, lineage, now_ns);
+        let would_inherit_again = match action {
+            Action::Reset => true,
+            Action::Refund { .. } => target
+                .start
+                .is_some_and(|start| start.unless_from == u64::MAX),
+            _ => false,
+        };
+        let step = self.apply(&target, action, now_ns);
+        if would_inherit_again {
+            lineage
+                .sources(now_ns)
+                .for_each(|era| self.forget(key_hash ^ era.tag));
+        }
+        step
+    }
+
+    /// The bucket's `full_at`, or zero if there is none.
+    fn stored(&self, target: &Target) -> u64 {
+        let home = self.home(target.id);
+        let mut held = home
+            .matches()
+            .filter_map(|(_, slot)| slot.held_by(home.fingerprint));
+        held.find_map(|held| held.load(&target.limit))
+            .map_or(0, |(_, full_at)| full_at)
+    }
+
+    /// Unlike a reset, this leaves no time behind that could be taken for a debt at a change.
+    fn forget(&self, id: u64) {
+        let home = self.home(id);
+        for (_, slot) in home.matches() {
+            loop {
+                let seen = slot.read();
+                let is_ours =
+                    seen.owner() == home.fingerprint && matches!(seen.state(), State::Bucket(_));
+                if !is_ours || seen.release() {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// How many buckets are short of tokens, and how many were at some time in the last `idle_ms`.
+    /// A table of more than `most_groups` is estimated from that many.
+    pub(crate) fn census(&self, idle_ms: u64, most_groups: usize) -> (u64, u64) {
+        let now_ms = self.timer.now_ns() / NS_PER_MS;
+        let sample = &self.groups[..self.groups.len().min(most_groups)];
+        let (mut live, mut tracked) = (0, 0);
+        for group in sample {
+            for seen in (0..group::WIDTH).map(|index| group.slot(index).read()) {
+                if let (State::Bucket(word), true) = (seen.state(), seen.owner() != NOBODY) {
+                    live += u64::from(word.full_by_ms() > now_ms);
+                    tracked += u64::from(word.full_by_ms().saturating_add(idle_ms) > now_ms);
+                }
+            }
+        }
+        let scaled = |count: u64| count * self.groups.len() as u64 / sample.len() as u64;
+        (scaled(live), scaled(tracked))
+    }
+}
+
+impl Home<'_> {
+    /// The common case of [`Table::apply`]: the bucket is there, and nothing is carried over.
+    #[inline(always)]
+    pub(crate) fn hit(
+        &self,
+        limit: &Limit,
+        action: Action,
+        timer: &Timer,
+        now_ns: u64,
+    ) -> Option<Step> {
+        let held = self.first_match()?;
+        update(&held, limit, timer, now_ns, |full_at, now| {
+            step(limit, action, full_at, now)
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! A slot: two words, and the three swaps that hand it from one key to another.
+//!
+//! ```text
+//! key word     [ fingerprint: 42 | 0 | generation: 21 ]
+//! bucket word  [ full at, ms: 42 | 0 | and ticks: 21  ]  XOR a mask made from the key word
+//!     or claim [ fingerprint: 42 | 1 | generation: 21 ]  the key word that is coming
+//!
+//!                   vacate            name           commit
+//! Bucket(old key) ─────────► Claim ─────────► Named ─────────► Bucket(new key)
+//!                              ▲                │
+//!                              └─── vacate ─────┘   (a claim can be vacated too)
+//! ```
+//!
+//! Any thread may make the next swap, so a thread that stops between two holds nobody up. Each
+//! vacate raises the generation, so a swap that was prepared for an earlier owner fails.
+//!
+//! A debit racing a reclaim: A loads key K's full bucket and stalls. B vacates, names and commits
+//! the slot for L, and L's bucket happens to be full at the very tick that K's was. The two words
+//! still differ, by their masks, so A's swap fails; A sees the new key word and looks K up again.
+//!
+//! Every swap is `AcqRel` and every load that is acted on is `Acquire`: whoever sees a bucket also
+//! sees the key word that was named before it.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use crate::Limit;
+use crate::cell::Cell;
+use crate::limit::TICK_BITS;
+use crate::sync::AtomicU64;
+
+const CLAIMED: u64 = 1 << TICK_BITS;
+const LOW_BITS: u64 = CLAIMED - 1;
+pub(super) const HIGH_SHIFT: u32 = TICK_BITS + 1;
+/// The fingerprint of a slot that no key has.
+pub(super) const NOBODY: u64 = 0;
+
+/// A bucket as it is stored. Words sort by when they are full, to the millisecond, whatever
+/// their limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Word(pub(super) u64);
+
+impl Word {
+    #[inline(always)]
+    fn pack(limit: &Limit, full_at: u64) -> Self {
+        let (ms, ticks) = limit.split(full_at);
+        Self(ms << HIGH_SHIFT | ticks)
+    }
+
+    #[inline(always)]
+    fn full_at(self, limit: &Limit) -> u64 {
+        // Only a damaged word has a millisecond's worth of ticks or more.
+        let per_ms = u64::from(limit.ticks_per_ms);
+        (self.0 >> HIGH_SHIFT) * per_ms + (self.0 & LOW_BITS).min(per_ms - 1)
+    }
+
+    /// The first millisecond at whose start the bucket is full.
+    #[inline(always)]
+    pub(super) fn full_by_ms(self) -> u64 {
+        (self.0 >> HIGH_SHIFT) + u64::from(self.0 & LOW_BITS != 0)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Slot<'a> {
+    pub(super) key: &'a AtomicU64,
+    pub(super) bucket: &'a AtomicU64,
+}
+
+/// Both words of a slot, as they were at one moment.
+#[derive(Clone, Copy)]
+pub(super) struct Seen<'a> {
+    slot: Slot<'a>,
+    key: u64,
+    bucket: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Bucket(Word),
+    Claim,
+    Named,
+}
+
+impl<'a> Slot<'a> {
+    #[inline(always)]
+    pub(super) fn read(self) -> Seen<'a> {
+        let mut key = self.key.load(Acquire);
+        loop {
+            let bucket = self.bucket.load(Acquire);
+            let key_after = self.key.load(Acquire);
+            if key_after == key {
+                return Seen {
+                    slot: self,
+                    key,
+                    bucket,
+                };
+            }
+            key = key_after;
+        }
+    }
+
+    /// The slot as the home of `fingerprint`, if its key word says so.
+    #[inline(always)]
+    pub(super) fn held_by(self, fingerprint: u64) -> Option<Held<'a>> {
+        let key = self.key.load(Acquire);
+        (key >> HIGH_SHIFT == fingerprint).then_some(Held { slot: self, key })
+    }
+}
+
+impl<'a> Seen<'a> {
+    #[inline(always)]
+    pub(super) fn state(&self) -> State {
+        if self.bucket & CLAIMED == 0 {
+            State::Bucket(Word(self.bucket ^ mask(self.key)))
+        } else if self.owner_key() == self.key {
+            State::Named
+        } else {
+            State::Claim
+        }
+    }
+
+    /// The fingerprint that has the slot, or has claimed it.
+    #[inline(always)]
+    pub(super) fn owner(&self) -> u64 {
+        self.owner_key() >> HIGH_SHIFT
+    }
+
+    #[inline(always)]
+    fn owner_key(&self) -> u64 {
+        if self.bucket & CLAIMED == 0 {
+            self.key
+        } else {
+            self.bucket & !CLAIMED
+        }
+    }
+
+    /// Claims the slot for `fingerprint`, unless it has changed.
+    #[inline]
+    pub(super) fn vacate(self, fingerprint: u64) -> Option<Self> {
+        let generation = self.owner_key().wrapping_add(1) & LOW_BITS;
+        let claim = fingerprint << HIGH_SHIFT | CLAIMED | generation;
+        swap(self.slot.bucket, self.bucket, claim).then_some(Self {
+            bucket: claim,
+            ..self
+        })
+    }
+
+    /// Puts a claim's key in the key word, unless the key word has changed.
+    #[inline]
+    pub(super) fn name(self) -> Option<Self> {
+        let key = self.owner_key();
+        (key == self.key || swap(self.slot.key, self.key, key)).then_some(Self { key, ..self })
+    }
+
+    /// Turns a named claim into a bucket, unless it has changed.
+    #[inline]
+    pub(super) fn commit(self, limit: &Limit, full_at: u64) -> bool {
+        Held {
+            slot: self.slot,
+            key: self.key,
+        }
+        .replace(limit, self.bucket, full_at)
+    }
+
+    /// Leaves the slot to nobody, unless it has changed.
+    pub(super) fn release(self) -> bool {
+        self.vacate(NOBODY).map(Self::name).is_some()
+    }
+}
+
+/// A slot for as long as its key word stays the same.
+#[derive(Clone, Copy)]
+pub(super) struct Held<'a> {
+    slot: Slot<'a>,
+    key: u64,
+}
+
+impl Cell for Held<'_> {
+    #[inline(always)]
+    fn load(&self, limit: &Limit) -> Option<(u64, u64)> {
+        let bucket = self.slot.bucket.load(Acquire);
+        let still_held = bucket & CLAIMED == 0 && self.slot.key.load(Acquire) == self.key;
+        still_held.then(|| (bucket, Word(bucket ^ mask(self.key)).full_at(limit)))
+    }
+
+    #[inline(always)]
+    fn replace(&self, limit: &Limit, seen: u64, full_at: u64) -> bool {
+        swap(
+            self.slot.bucket,
+            seen,
+            Word::pack(limit, full_at).0 ^ mask(self.key),
+        )
+    }
+}
+
+/// Zero for a fresh slot, so that zeroed memory is an empty table.
+#[inline(always)]
+fn mask(key: u64) -> u64 {
+    key.wrapping_mul(0x9e37_79b9_7f4a_7c15) & !CLAIMED
+}
+
+#[inline(always)]
+fn swap(word: &AtomicU64, old: u64, new: u64) -> bool {
+    word.compare_exchange(old, new, AcqRel, Relaxed).is_ok()
+}

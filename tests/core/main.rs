@@ -1,0 +1,5 @@
+//! The limiter as a Rust program uses it.
+
+#[path = "../cases/mod.rs"]
+mod cases;
+mod shared_cases;
