@@ -40,14 +40,14 @@ unsafe impl Send for CallersMemory {}
 unsafe impl Sync for CallersMemory {}
 
 /// What a `store` option names.
-enum Place<'a> {
+pub(crate) enum Place<'a> {
     Memory,
     File(&'a Path),
     Url(&'a str),
 }
 
 impl<'a> Place<'a> {
-    fn of(store: &'a Path) -> Result<Self, Error> {
+    pub(crate) fn of(store: &'a Path) -> Result<Self, Error> {
         let Some(text) = store.to_str().map(str::trim) else {
             return Ok(Self::File(store));
         };

@@ -1,6 +1,6 @@
 //! The limiter: a bucket for each key.
 
-mod builder;
+pub(crate) mod builder;
 mod dispatch;
 mod published;
 pub(crate) mod remote;

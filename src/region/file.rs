@@ -43,10 +43,17 @@ pub(crate) fn open(
 /// Removes the table file at `path` if no process has it open and no bucket in it is short of
 /// tokens, and says whether it did. A process that opens it meanwhile gets a new one.
 pub fn remove_if_unused(path: impl AsRef<Path>) -> Result<bool, Error> {
-    let path = path.as_ref();
+    remove_if_closed(path.as_ref(), Region::is_idle)
+}
+
+/// Removes the table file at `path` if no process has it open and it is `expendable`.
+pub(crate) fn remove_if_closed(
+    path: &Path,
+    expendable: impl Fn(&Region) -> bool,
+) -> Result<bool, Error> {
     let (region, file) = open(path, Wanted::default(), Access::Existing, None)?;
     let remove = || {
-        if !Lock::Removing.try_take(&file)? || !region.is_idle() {
+        if !Lock::Removing.try_take(&file)? || !expendable(&region) {
             return Ok(false);
         }
         fs::remove_file(path).map(|()| true)

@@ -162,7 +162,7 @@ impl Region {
     }
 
     /// Whether every bucket is full.
-    fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.table(WhenFull::Evict).census(0, usize::MAX).0 == 0
     }
 }
