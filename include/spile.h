@@ -97,9 +97,76 @@
 // In `denied_by`: no bucket denied.
 #define SPILE_NONE 18446744073709551615ull
 
+// The policy's own `enabled` holds.
+#define SPILE_POLICY_AS_WRITTEN 0
+
+// Limit requests, whatever the policy's `enabled` says.
+#define SPILE_POLICY_ENABLED 1
+
+// Let every request pass. The store is "memory" unless the options give one.
+#define SPILE_POLICY_DISABLED 2
+
+// The text of a policy file.
+#define SPILE_FORMAT_TOML 0
+
+// The same fields as a JSON object, for a policy that is built in code.
+#define SPILE_FORMAT_JSON 1
+
+// The host has not been told where to get a request's user.
+#define SPILE_RESTRICT_NO_USER 0
+
+// The host's store says only yes or no, to one limit of cost 1 at a time.
+#define SPILE_RESTRICT_SINGLE_LIMITS 1
+
+// The most different headers that a policy reads.
+#define SPILE_MAX_NEEDED_HEADERS 32
+
+// Room for the longest name in a policy, and a NUL.
+#define SPILE_NAME_SIZE 129
+
+// The server has already percent-decoded the path and removed its query, as WSGI servers do.
+#define SPILE_REQUEST_PATH_DECODED 1
+
+// `cost` holds even if it is 0.
+#define SPILE_REQUEST_HAS_COST 2
+
+// Treat every rule as a dry run.
+#define SPILE_REQUEST_DRY_RUN 4
+
+// Room for a response's headers.
+#define SPILE_MAX_RESPONSE_HEADERS 8
+
+// Room for their text, the largest body and a rule's name.
+#define SPILE_VERDICT_TEXT_SIZE 5504
+
+// In `remaining`: no enforced limit covers the request, or the store does not say.
+#define SPILE_UNKNOWN 18446744073709551615ull
+
+// The most buckets that one request takes from.
+#define SPILE_MAX_CHECKS 32
+
+// X-RateLimit-Remaining, -Burst-Capacity, -Replenish-Rate and -Requested-Tokens.
+#define SPILE_HEADERS_X_RATELIMIT 0
+
+// The IETF draft's RateLimit and RateLimit-Policy.
+#define SPILE_HEADERS_IETF 1
+
+// None but a denial's Content-Type and Retry-After.
+#define SPILE_HEADERS_NONE 2
+
+// Room for the text of an address's key, and a NUL.
+#define SPILE_ADDRESS_KEY_SIZE 48
+
 // A token bucket for each key, in fixed memory. After a fork, a limiter in "memory" is a separate
 // copy in each process, and any other is still shared.
 typedef struct spile_limiter spile_limiter;
+
+// Rules for HTTP requests, and the store that keeps their buckets. Open one with
+// spile_policy_load, and call spile_policy_decide for each request. It survives a fork.
+typedef struct spile_policy spile_policy;
+
+// A request between the two steps. It is for one thread at a time.
+typedef struct spile_prepared spile_prepared;
 
 // SPILE_OK, or one of the SPILE_ERROR values. Their numbers are never reused.
 typedef int32_t spile_status;
@@ -242,6 +309,204 @@ typedef struct spile_bucket {
   // Private.
   uint64_t opaque[8];
 } spile_bucket;
+
+// How to open a policy. What is set here overrides what the policy says, after a reload too.
+typedef struct spile_policy_options {
+  // sizeof(spile_policy_options).
+  size_t size;
+  // Another store.
+  const char *store;
+  // A policy that this one replaces, as when a server reloads its configuration. If the store is
+  // the same, spent tokens carry over, and it is not opened again unless its settings changed.
+  // The two can then be freed in any order.
+  const struct spile_policy *inherit;
+  // Another capacity.
+  uint64_t capacity;
+  // A SPILE_POLICY value.
+  uint32_t enabled;
+  // SPILE_CLOCK_COARSE or SPILE_CLOCK_MANUAL. With the manual clock, the store is "memory" unless
+  // `store` is set.
+  uint32_t clock;
+  // Nonzero picks up changes to the file within two seconds. No thread is started: a decision
+  // looks at the file, at most twice a second. A bad file leaves a warning and the old policy.
+  uint32_t watch;
+  // Zero.
+  uint32_t reserved;
+} spile_policy_options;
+
+// What a policy reads from a request, besides its method, path and peer.
+typedef struct spile_needs {
+  // Pass this with each request, to hear if a reload changes anything below. Never 0.
+  uint32_t version;
+  // How many headers the policy reads.
+  uint32_t header_count;
+  // Some limit is keyed by `user`.
+  bool user;
+  // Some limit has plans.
+  bool plan;
+  // Some limit is keyed by a query parameter.
+  bool query;
+  // Zero.
+  uint8_t reserved[5];
+  // The headers' names, in lower case and NUL-terminated. "host", "cookie" and the forwarded
+  // header are among them if they matter.
+  char headers[SPILE_MAX_NEEDED_HEADERS][SPILE_NAME_SIZE];
+} spile_needs;
+
+// Bytes that need no NUL. `data` may be NULL if `len` is 0.
+typedef struct spile_bytes {
+  // The first of them.
+  const char *data;
+  // How many there are.
+  size_t len;
+} spile_bytes;
+
+// One line of a request's headers.
+typedef struct spile_header {
+  // In any letter case.
+  struct spile_bytes name;
+  // Spaces around it are ignored.
+  struct spile_bytes value;
+} spile_header;
+
+// An HTTP request. An empty field is an absent one.
+//
+// Calls that end in _packed take the same as one buffer with no pointers, for languages that
+// cannot cheaply pass those. Its numbers are in the machine's byte order, with no padding and at
+// any alignment:
+//
+//     uint64_t cost; uint32_t flags, needs_version, n, lengths[n];
+//
+// The n fields follow back to back: method, path, query, peer, user, plan, and then the name and
+// the value of each header.
+typedef struct spile_request {
+  // Such as "GET".
+  struct spile_bytes method;
+  // The request target as the client sent it, with or without its query.
+  struct spile_bytes path;
+  // The query, without the "?", for a host that keeps it apart from the path.
+  struct spile_bytes query;
+  // The other end of the connection as text, with or without a port. A Unix socket is empty,
+  // "@", "unix:" or a path.
+  struct spile_bytes peer;
+  // Who the host has authenticated.
+  struct spile_bytes user;
+  // The client's plan. A plan that a limit does not list gets the limit itself.
+  struct spile_bytes plan;
+  // Every header, or just those in spile_needs, with each line of a repeated one in the order
+  // sent. "host" is the host that the server routes by.
+  const struct spile_header *headers;
+  // How many there are.
+  size_t header_count;
+  // If it is not 0, it replaces the cost of the route or the default.
+  uint64_t cost;
+  // SPILE_REQUEST values, ORed.
+  uint32_t flags;
+  // 0 if every header is passed, and otherwise the `version` of the spile_needs that the host
+  // went by. If a reload has changed that, a decision fails with SPILE_ERROR_STALE and takes
+  // nothing: ask for the needs again, and repeat the call.
+  uint32_t needs_version;
+  // Zero.
+  uint64_t reserved[2];
+} spile_request;
+
+// A part of a verdict's `text`. Unless it is empty, a NUL follows it.
+typedef struct spile_span {
+  // Where it starts.
+  uint16_t offset;
+  // Its length, without the NUL.
+  uint16_t len;
+} spile_span;
+
+// One header of a response. Both parts are ASCII.
+typedef struct spile_response_header {
+  // Such as "Retry-After".
+  struct spile_span name;
+  // Its value.
+  struct spile_span value;
+} spile_response_header;
+
+// Whether a request may go ahead, and what to tell its client: add the headers to the response in
+// any case, and for a denial send the status and the body. It holds no pointers, and need not be
+// zeroed or freed. After a failed call it is a denial with status 500 and nothing to send.
+typedef struct spile_verdict {
+  // Whether the request may go ahead.
+  bool allowed;
+  // Whether the store failed, so that `on_store_error` gave the answer.
+  bool degraded;
+  // The request goes ahead only because the rule that denied it is a dry run.
+  bool would_deny;
+  // spile_policy_take_warning has something to log.
+  bool has_warning;
+  // 200 if the request may go ahead.
+  uint16_t status;
+  // How many of `headers` are filled in.
+  uint16_t header_count;
+  // The first this many bytes of `text` are the headers: name, NUL, value, NUL, and so on.
+  uint16_t headers_len;
+  // For spile_policy_refund. 0 if nothing was taken.
+  uint16_t taken;
+  // The body of a denial.
+  struct spile_span body;
+  // 0 if the request may go ahead, and SPILE_NEVER if waiting will not help.
+  uint64_t retry_after_ns;
+  // Whole tokens left under the limit that the headers describe, or SPILE_UNKNOWN.
+  uint64_t remaining;
+  // The name of the rule that denied, or that would have, cut to 128 bytes.
+  struct spile_span rule;
+  // From spile_respond: the position of the outcome that the headers describe.
+  uint32_t outcome;
+  // Zero.
+  uint32_t reserved[6];
+  // Where the headers are in `text`.
+  struct spile_response_header headers[SPILE_MAX_RESPONSE_HEADERS];
+  // The bytes that the spans refer to.
+  char text[SPILE_VERDICT_TEXT_SIZE];
+} spile_verdict;
+
+// Tokens to take from one bucket.
+typedef struct spile_check {
+  // The bucket's limit.
+  struct spile_limit limit;
+  // Its rate, in tokens a second.
+  double per_second;
+  // Its burst.
+  uint64_t burst;
+  // How many tokens.
+  uint64_t cost;
+  // 32 hex digits and a NUL, which stand for the rule and the client and reveal no secret.
+  char key[33];
+  // A denial is only counted. These come last.
+  bool dry_run;
+  // Zero.
+  uint8_t reserved[6];
+} spile_check;
+
+// How a response is written.
+typedef struct spile_response_style {
+  // A SPILE_HEADERS value.
+  uint32_t headers;
+  // The status of a denial, from 400 to 599. The default is 429.
+  uint32_t status;
+  // The body of a denial, up to 4096 bytes. NULL `data` stands for the standard JSON.
+  struct spile_bytes body;
+  // The default is application/json.
+  struct spile_bytes content_type;
+  // Zero.
+  uint64_t reserved[2];
+} spile_response_style;
+
+// What one limit said about a request.
+typedef struct spile_outcome {
+  // The limit's name, for the IETF headers and the verdict's `rule`.
+  struct spile_bytes name;
+  // The limit that was asked.
+  const struct spile_limit *limit;
+  // The tokens that were asked for.
+  uint64_t cost;
+  // The answer.
+  struct spile_decision decision;
+} spile_outcome;
 
 // The call did its work. Its answer may still be a denial.
 #define SPILE_OK 0
@@ -506,6 +771,146 @@ spile_status spile_bucket_set_limit(struct spile_bucket *bucket, const struct sp
 spile_status spile_bucket_set_time(struct spile_bucket *bucket,
                                    uint64_t ns,
                                    struct spile_error *error);
+
+// Reads a policy file and opens its store, or sets `*policy` to NULL. A file that names no store
+// gets a table of its own, which every process of this user that loads the file shares. `options`
+// may be NULL.
+spile_status spile_policy_load(const char *path,
+                               const struct spile_policy_options *options,
+                               struct spile_policy **policy,
+                               struct spile_error *error);
+
+// The same from text in a SPILE_FORMAT. The text or the options must name the store.
+spile_status spile_policy_parse(const char *text,
+                                size_t text_len,
+                                uint32_t format,
+                                const struct spile_policy_options *options,
+                                struct spile_policy **policy,
+                                struct spile_error *error);
+
+// Frees a policy, which may be NULL. A shared store keeps its buckets.
+void spile_policy_free(struct spile_policy *policy);
+
+// Reads the policy's file again while requests run. Buckets survive, and spent tokens carry over
+// to a changed limit. On failure the old policy stays in force. The store is never opened again,
+// so a change to its settings is a failure.
+spile_status spile_policy_reload(const struct spile_policy *policy, struct spile_error *error);
+
+// The same from text in a SPILE_FORMAT.
+spile_status spile_policy_update(const struct spile_policy *policy,
+                                 const char *text,
+                                 size_t text_len,
+                                 uint32_t format,
+                                 struct spile_error *error);
+
+// Says what the host cannot do, as a SPILE_RESTRICT value. This fails, naming the rule, if the
+// policy asks for it, and so does any later reload that would.
+spile_status spile_policy_restrict(const struct spile_policy *policy,
+                                   uint32_t restriction,
+                                   struct spile_error *error);
+
+// Says which parts of a request the policy reads, so that the host need gather no others.
+spile_status spile_policy_needs(const struct spile_policy *policy, struct spile_needs *needs);
+
+// The limiter behind a policy, for spile_limiter_set_time, _stats, _is_remote and _last_error. It
+// lasts as long as the policy and must not be freed. NULL for a NULL policy.
+const struct spile_limiter *spile_policy_limiter(const struct spile_policy *policy);
+
+// Takes one message for the host's log, or returns false. Call it until it does whenever a verdict
+// has `has_warning`. Signs that clients are not being told apart are given once in each process,
+// and a watched file's mistake once for each version of the file.
+bool spile_policy_take_warning(const struct spile_policy *policy, struct spile_error *warning);
+
+// Takes the request's tokens if every limit on it has them, and writes the response. On a table it
+// never blocks, and allocates nothing unless the request runs to over 64 headers or to several
+// kilobytes of path or keys. On Redis it can block for up to the timeout.
+spile_status spile_policy_decide(const struct spile_policy *policy,
+                                 const struct spile_request *request,
+                                 struct spile_verdict *verdict);
+
+// The same for a packed request.
+spile_status spile_policy_decide_packed(const struct spile_policy *policy,
+                                        const void *request,
+                                        size_t request_len,
+                                        struct spile_verdict *verdict);
+
+// Gives back what a decision took, after a login that succeeded, say. Pass the same request and the
+// verdict's `taken`, and do it once.
+spile_status spile_policy_refund(const struct spile_policy *policy,
+                                 const struct spile_request *request,
+                                 uint32_t taken);
+
+// The same for a packed request.
+spile_status spile_policy_refund_packed(const struct spile_policy *policy,
+                                        const void *request,
+                                        size_t request_len,
+                                        uint32_t taken);
+
+// Takes `tokens` more for a request, into debt if need be, from the limits that a request's own
+// cost applies to. This is for a cost that is known only afterwards.
+spile_status spile_policy_charge(const struct spile_policy *policy,
+                                 const struct spile_request *request,
+                                 uint64_t tokens);
+
+// The same for a packed request.
+spile_status spile_policy_charge_packed(const struct spile_policy *policy,
+                                        const void *request,
+                                        size_t request_len,
+                                        uint64_t tokens);
+
+// The first step of a decision, for a host that has a store of its own. It touches no store, and
+// writes `*count` checks to `checks`, which needs room for SPILE_MAX_CHECKS. Make them in order,
+// stopping at the first denial if you like, and call spile_policy_respond even if there are none.
+spile_status spile_policy_prepare(const struct spile_policy *policy,
+                                  const struct spile_request *request,
+                                  struct spile_prepared **prepared,
+                                  struct spile_check *checks,
+                                  size_t *count);
+
+// The same for a packed request.
+spile_status spile_policy_prepare_packed(const struct spile_policy *policy,
+                                         const void *request,
+                                         size_t request_len,
+                                         struct spile_prepared **prepared,
+                                         struct spile_check *checks,
+                                         size_t *count);
+
+// The second step, given the decisions for the first `count` checks. An enforced check that has
+// none was denied. This frees `prepared`, even if it fails.
+spile_status spile_policy_respond(const struct spile_policy *policy,
+                                  struct spile_prepared *prepared,
+                                  const struct spile_decision *decisions,
+                                  size_t count,
+                                  struct spile_verdict *verdict);
+
+// The same for a store that says only yes or no, as a byte that is 0 for no. Retry-After is the
+// time that the cost takes to refill, and the tokens remaining are left out.
+spile_status spile_policy_respond_to_answers(const struct spile_policy *policy,
+                                             struct spile_prepared *prepared,
+                                             const uint8_t *answers,
+                                             size_t count,
+                                             struct spile_verdict *verdict);
+
+// Frees a request that will get no second step. It may be NULL.
+void spile_prepared_free(struct spile_prepared *prepared);
+
+// Writes the response to a request that `count` limits were asked about, as a policy would: from
+// the one that denied with the longest wait, or else the one with the fewest requests left. With
+// no outcomes the request is allowed, so that call checks a style. Nothing is allocated.
+spile_status spile_respond(const struct spile_response_style *style,
+                           const struct spile_outcome *outcomes,
+                           size_t count,
+                           struct spile_verdict *verdict,
+                           struct spile_error *error);
+
+// Writes the client that an address stands for, as text such as "192.0.2.1" or "2001:db8::/64":
+// with no port, mapped IPv4 as IPv4, and IPv6 by prefix, where 0 means 64. `key` needs
+// SPILE_ADDRESS_KEY_SIZE bytes, and ends with a NUL. It is empty if `address` is not an address.
+spile_status spile_address_key(const char *address,
+                               size_t address_len,
+                               uint32_t ipv6_prefix,
+                               char *key,
+                               size_t *key_len);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -10,8 +10,10 @@
 //! assert_eq!(key.to_string(), "2001:db8::/64");
 //! ```
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use arrayvec::ArrayString;
 
 /// How many leading bits of an IPv6 address name a client, unless a policy says otherwise.
 pub const DEFAULT_IPV6_PREFIX: u8 = 64;
@@ -134,7 +136,9 @@ impl fmt::Display for AddressKey {
             Network::V4(octets) => Ipv4Addr::from(octets).fmt(f),
             Network::V6([octets @ .., 128]) => Ipv6Addr::from(octets).fmt(f),
             Network::V6([octets @ .., prefix]) => {
-                f.pad(&format!("{}/{prefix}", Ipv6Addr::from(octets)))
+                let mut text = ArrayString::<43>::new();
+                write!(text, "{}/{prefix}", Ipv6Addr::from(octets))?;
+                f.pad(&text)
             }
         }
     }

@@ -1,1 +1,0 @@
-//! `spile_policy`.

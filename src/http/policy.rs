@@ -1,0 +1,216 @@
+//! Decides on requests: the two pure steps, with the store between them.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+
+use arc_swap::{ArcSwap, Guard};
+use arrayvec::ArrayVec;
+
+use super::adjustment::Adjustment;
+use super::loaded::{Batch, Loaded};
+use super::operations::Operations;
+use super::options::PolicyFile;
+use super::settings::Settings;
+use super::verdict::{Judgement, Verdict};
+use super::warnings::Warnings;
+use super::watch::Watch;
+use super::{Config, MAX_OPERATIONS, Options, Request, RuleResult, Rules};
+use crate::{Decision, Error, Limiter};
+
+pub(super) type Decisions = ArrayVec<Decision, MAX_OPERATIONS>;
+
+/// The version of a policy that a request is decided under.
+pub(crate) struct Version(pub(super) Guard<Arc<Loaded>>);
+
+/// Rules for HTTP requests, and the store that keeps their buckets. Threads share one.
+pub struct Policy {
+    pub(super) loaded: ArcSwap<Loaded>,
+    pub(super) limiter: Arc<Limiter>,
+    /// What the limiter was opened with.
+    pub(super) settings: Settings,
+    /// The overrides, which a reload applies again.
+    pub(super) options: Options,
+    pub(super) file: Option<PolicyFile>,
+    pub(super) watch: Option<Watch>,
+    /// [`Restriction`](super::Restriction)s, as bits.
+    pub(super) restrictions: AtomicU8,
+    pub(super) warnings: Warnings,
+}
+
+impl Policy {
+    /// Reads a policy file and opens its store. [`Options`] has the other ways to.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Options::default().load(path)
+    }
+
+    /// A policy from the text of a file. It must name its store.
+    pub fn from_toml(text: &str) -> Result<Self, Error> {
+        Options::default().open(Rules::from_toml(text)?)
+    }
+
+    /// A policy built in code. It must name its store.
+    pub fn new(config: &Config) -> Result<Self, Error> {
+        Options::default().open(Rules::new(config)?)
+    }
+
+    /// Takes the request's tokens if every limit on it has them.
+    ///
+    /// On a table this never blocks, and allocates nothing unless the path or the keys run to
+    /// several kilobytes.
+    #[inline]
+    pub fn decide(&self, request: &Request) -> Verdict {
+        self.decide_under(self.current(), request, &mut Operations::new())
+    }
+
+    /// [`decide`](Self::decide), telling `observe` what each rule that applied made of it.
+    pub fn decide_and_observe(
+        &self,
+        request: &Request,
+        observe: impl FnMut(RuleResult),
+    ) -> Verdict {
+        let mut operations = Operations::new();
+        let verdict = self.decide_under(self.current(), request, &mut operations);
+        RuleResult::each(
+            &verdict.loaded.rules,
+            &operations,
+            &verdict.judgement,
+            observe,
+        );
+        verdict
+    }
+
+    /// Gives back what `verdict` took for `request`, after a login that succeeded, say.
+    pub fn refund(&self, request: &Request, verdict: Verdict) {
+        self.adjust(request, Adjustment::Refund(verdict.judgement.taken));
+    }
+
+    /// Takes `tokens` more for a request, into debt if need be, from the limits that a request's
+    /// own cost applies to. This is for a cost that is known only afterwards.
+    pub fn charge(&self, request: &Request, tokens: u64) {
+        self.adjust(request, Adjustment::Charge(tokens));
+    }
+
+    /// Calls `read` with the rules now in force.
+    pub fn with_rules<T>(&self, read: impl FnOnce(&Rules) -> T) -> T {
+        read(&self.current().rules)
+    }
+
+    /// The limiter behind the policy, for its statistics, its metrics and a manual clock.
+    pub fn limiter(&self) -> &Limiter {
+        &self.limiter
+    }
+
+    /// The store that is in use, which may hold a password.
+    pub fn store(&self) -> &str {
+        self.settings.store.as_deref().unwrap_or_default()
+    }
+
+    /// Whether [`take_warning`](Self::take_warning) has one. Cheap enough for every request.
+    #[inline]
+    pub fn has_warning(&self) -> bool {
+        self.warnings.any()
+    }
+
+    /// Something to log: a sign that clients are not being told apart, which is given once, or why
+    /// a watched file was not loaded.
+    pub fn take_warning(&self) -> Option<String> {
+        self.warnings.take()
+    }
+
+    #[inline]
+    pub(super) fn current(&self) -> Guard<Arc<Loaded>> {
+        if let Some(watch) = self.watch.as_ref().filter(|watch| watch.is_due()) {
+            self.reload_if_changed(watch);
+        }
+        self.loaded.load()
+    }
+
+    /// `None` if the host gathered the request for other [`Needs`](super::Needs). 0 fits any.
+    #[cfg(feature = "ffi")]
+    #[inline]
+    pub(crate) fn version_for(&self, needs_version: u32) -> Option<Version> {
+        let loaded = self.current();
+        (needs_version == 0 || needs_version == loaded.rules.needs.version)
+            .then_some(Version(loaded))
+    }
+
+    #[cfg(feature = "ffi")]
+    #[inline]
+    pub(crate) fn decide_by(&self, version: Version, request: &Request) -> Verdict {
+        self.decide_under(version.0, request, &mut Operations::new())
+    }
+
+    fn decide_under(
+        &self,
+        loaded: Guard<Arc<Loaded>>,
+        request: &Request,
+        operations: &mut Operations,
+    ) -> Verdict {
+        operations.fill(&loaded.rules, request);
+        let mut decisions = Decisions::new();
+        {
+            let mut batch = Batch::new();
+            loaded.checks(operations, &mut batch);
+            let (enforced, dry) = batch.split_at(operations.enforced.min(batch.len()));
+            if self.take_all(enforced, &mut decisions) {
+                self.take_all(dry, &mut decisions);
+            }
+        }
+        self.conclude(loaded, operations, &decisions)
+    }
+
+    /// Appends the decisions, and says whether all allowed.
+    #[inline]
+    fn take_all(&self, batch: &[crate::Operation], decisions: &mut Decisions) -> bool {
+        match batch {
+            [] => true,
+            [only] => {
+                let decision = self.limiter.apply(*only);
+                decisions.push(decision);
+                decision.allowed
+            }
+            _ => {
+                let first = decisions.len();
+                decisions.extend(batch.iter().map(|_| Decision::default()));
+                self.limiter
+                    .apply_all(batch, &mut decisions[first..])
+                    .is_none()
+            }
+        }
+    }
+
+    /// The second step, and the counting that goes with it.
+    #[inline]
+    pub(super) fn conclude(
+        &self,
+        loaded: Guard<Arc<Loaded>>,
+        operations: &Operations,
+        decisions: &[Decision],
+    ) -> Verdict {
+        let judgement = Judgement::new(&loaded.rules, operations, decisions);
+        self.warnings.raise_once(operations.warnings);
+
+        Verdict { loaded, judgement }
+    }
+
+    pub(crate) fn adjust(&self, request: &Request, adjustment: Adjustment) {
+        let loaded = self.loaded.load();
+        let mut operations = Operations::new();
+        operations.fill(&loaded.rules, request);
+        let batch = adjustment.batch(&loaded, &operations);
+        self.limiter.apply_each(
+            &batch,
+            &mut [Decision::default(); MAX_OPERATIONS][..batch.len()],
+        );
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Policy")
+            .field("file", &self.file)
+            .finish_non_exhaustive()
+    }
+}
