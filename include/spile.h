@@ -157,6 +157,9 @@
 // Room for the text of an address's key, and a NUL.
 #define SPILE_ADDRESS_KEY_SIZE 48
 
+// The most limiters in one report.
+#define SPILE_MAX_REPORT_LIMITERS 4096
+
 // A token bucket for each key, in fixed memory. After a fork, a limiter in "memory" is a separate
 // copy in each process, and any other is still shared.
 typedef struct spile_limiter spile_limiter;
@@ -508,6 +511,28 @@ typedef struct spile_outcome {
   struct spile_decision decision;
 } spile_outcome;
 
+// Where a store counts one rule's requests. It is good in every process that shares the store.
+typedef uint32_t spile_rule;
+
+// What became of a request: one of the SPILE_RECORD values.
+typedef uint32_t spile_record;
+
+// How the status page may show a limited client: one of the SPILE_CLIENT values.
+typedef uint32_t spile_client_kind;
+
+// The answer to a request for the status path. Send it with status 200 and
+// "Cache-Control: no-store". Both texts are NUL-terminated, and last until spile_report_free.
+typedef struct spile_report {
+  // The value of Content-Type.
+  const char *content_type;
+  // Its length, without the NUL.
+  size_t content_type_len;
+  // The page, the JSON or the Prometheus text, in UTF-8.
+  const char *body;
+  // Its length, without the NUL.
+  size_t body_len;
+} spile_report;
+
 // The call did its work. Its answer may still be a denial.
 #define SPILE_OK 0
 
@@ -534,6 +559,27 @@ typedef struct spile_outcome {
 
 // A fault in spile itself.
 #define SPILE_ERROR_INTERNAL 8
+
+// It passed.
+#define SPILE_RECORD_ALLOWED 0
+
+// The rule refused it.
+#define SPILE_RECORD_LIMITED 1
+
+// The rule would have refused it but for a dry run. If it passes, record it as allowed too.
+#define SPILE_RECORD_DRY_RUN 2
+
+// A key that may be a secret. It is masked before it is stored.
+#define SPILE_CLIENT_SECRET 0
+
+// An address as text, shown as it is grouped. Anything else, such as "unix:", is shown as it is.
+#define SPILE_CLIENT_ADDRESS 1
+
+// Text that is no secret, shown as it is.
+#define SPILE_CLIENT_NAME 2
+
+// Not at all: the request is only counted.
+#define SPILE_CLIENT_NONE 3
 
 #ifdef __cplusplus
 extern "C" {
@@ -911,6 +957,39 @@ spile_status spile_address_key(const char *address,
                                uint32_t ipv6_prefix,
                                char *key,
                                size_t *key_len);
+
+// Finds the counters of the rule called `name`, for a host that has no policy to count for it.
+// Ask once, and keep the answer. Past 2,047 names in one store, rules share "(other rules)".
+spile_status spile_limiter_rule(const struct spile_limiter *limiter,
+                                const char *name,
+                                size_t name_len,
+                                spile_rule *rule);
+
+// Counts a request under `rule`. Unless it was allowed, its client may go into the sample of the
+// most limited. This takes no lock and allocates nothing.
+spile_status spile_limiter_record(const struct spile_limiter *limiter,
+                                  spile_rule rule,
+                                  spile_record what,
+                                  spile_client_kind client_kind,
+                                  const char *client,
+                                  size_t client_len);
+
+// Answers a request for the status path with the figures of `limiters` together, or sets
+// `*report` to NULL. For a policy, pass its spile_policy_limiter. It never waits for Redis.
+//
+// `query` and `accept` are the request's query and Accept header; either may be empty.
+// format=html, json or prometheus in the query decides. Without one a browser gets the page, a
+// client that accepts JSON gets that, and any other gets Prometheus text.
+spile_status spile_limiters_report(const struct spile_limiter *const *limiters,
+                                   size_t count,
+                                   const char *query,
+                                   size_t query_len,
+                                   const char *accept,
+                                   size_t accept_len,
+                                   struct spile_report **report);
+
+// Frees a report, which may be NULL.
+void spile_report_free(struct spile_report *report);
 
 #ifdef __cplusplus
 }  // extern "C"
