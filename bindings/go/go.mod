@@ -1,0 +1,3 @@
+module spile
+
+go 1.24
