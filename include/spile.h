@@ -164,12 +164,27 @@
 // copy in each process, and any other is still shared.
 typedef struct spile_limiter spile_limiter;
 
+// A call that is waiting for a remote store. Finish it or cancel it, once, from any thread. It
+// holds on to none of the memory that was passed when it was started.
+typedef struct spile_pending spile_pending;
+
 // Rules for HTTP requests, and the store that keeps their buckets. Open one with
 // spile_policy_load, and call spile_policy_decide for each request. It survives a fork.
 typedef struct spile_policy spile_policy;
 
 // A request between the two steps. It is for one thread at a time.
 typedef struct spile_prepared spile_prepared;
+
+// Tells an event loop which of its calls to a remote store can be finished.
+//
+// A `start` call never blocks. It is either done at once, which it always is on a table, or it
+// gives a spile_pending. The call's tag is then reported once, by the limiter's timeout at the
+// latest: poll the descriptor from spile_queue_fd, get tags from spile_queue_ready, and finish
+// each call. On another thread, that can be before `start` has returned.
+//
+// One queue serves any number of limiters and policies, and threads may share it. After a fork,
+// the child's is empty and has a new descriptor.
+typedef struct spile_queue spile_queue;
 
 // SPILE_OK, or one of the SPILE_ERROR values. Their numbers are never reused.
 typedef int32_t spile_status;
@@ -817,6 +832,65 @@ spile_status spile_bucket_set_limit(struct spile_bucket *bucket, const struct sp
 spile_status spile_bucket_set_time(struct spile_bucket *bucket,
                                    uint64_t ns,
                                    struct spile_error *error);
+
+// Makes a queue.
+spile_status spile_queue_new(struct spile_queue **queue);
+
+// Frees a queue and closes its descriptor. Its pending calls can still be finished or cancelled.
+// NULL is ignored.
+void spile_queue_free(struct spile_queue *queue);
+
+// Gives this process's descriptor, which is readable while there are tags to collect. Poll it,
+// level- or edge-triggered, but never read or close it. It fails with SPILE_ERROR_STORE if the
+// process is out of descriptors.
+spile_status spile_queue_fd(const struct spile_queue *queue, int *fd);
+
+// Moves the tags of calls that can be finished into `tags`, and returns how many. Call it until
+// that is less than `capacity`. It never blocks, and returns 0 for a bad argument.
+size_t spile_queue_ready(const struct spile_queue *queue, uint64_t *tags, size_t capacity);
+
+// spile_limiter_apply_each without blocking. If `*pending` is NULL afterwards, the call is done
+// and the decisions are filled in. Otherwise `queue` will report `tag`.
+spile_status spile_limiter_start_each(const struct spile_limiter *limiter,
+                                      const struct spile_queue *queue,
+                                      uint64_t tag,
+                                      const struct spile_operation *operations,
+                                      size_t count,
+                                      struct spile_decision *decisions,
+                                      struct spile_pending **pending);
+
+// spile_limiter_apply_all without blocking. If `*pending` is NULL afterwards, the call is done,
+// and the decisions and `denied_by` are filled in. Otherwise `queue` will report `tag`.
+spile_status spile_limiter_start_all(const struct spile_limiter *limiter,
+                                     const struct spile_queue *queue,
+                                     uint64_t tag,
+                                     const struct spile_operation *operations,
+                                     size_t count,
+                                     struct spile_decision *decisions,
+                                     size_t *denied_by,
+                                     struct spile_pending **pending);
+
+// Fills in the decisions of a call that `limiter` started with `count` operations, and frees
+// `pending` whatever the status. It blocks only if the call's tag has not been reported.
+//
+// `denied_by` gets the position that denied an all-or-nothing call, or SPILE_NONE. It may be NULL.
+spile_status spile_limiter_finish(const struct spile_limiter *limiter,
+                                  struct spile_pending *pending,
+                                  struct spile_decision *decisions,
+                                  size_t count,
+                                  size_t *denied_by);
+
+// Frees a call without its answer, even after its limiter has been freed. No later
+// spile_queue_ready reports its tag. If it has already been sent, it still takes effect. NULL is
+// ignored.
+void spile_pending_cancel(struct spile_pending *pending);
+
+// Picks, from the decisions of an all-or-nothing call and its `denied_by`, the one that
+// spile_limiter_check_all would have given.
+spile_status spile_decisions_combine(const struct spile_decision *decisions,
+                                     size_t count,
+                                     size_t denied_by,
+                                     struct spile_decision *decision);
 
 // Reads a policy file and opens its store, or sets `*policy` to NULL. A file that names no store
 // gets a table of its own, which every process of this user that loads the file shares. `options`

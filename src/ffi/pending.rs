@@ -1,1 +1,0 @@
-//! Calls that do not block.
