@@ -1,3 +1,0 @@
-//! The limiter benchmark.
-
-fn main() {}

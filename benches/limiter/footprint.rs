@@ -1,0 +1,70 @@
+//! Memory and pauses while a million clients arrive.
+
+use std::time::Instant;
+
+use spile::Limiter;
+
+use crate::harness::{Harness, PASS, print_row};
+use crate::traffic::addresses;
+use crate::{peer, strict};
+
+fn resident_bytes() -> f64 {
+    let figures = std::fs::read_to_string("/proc/self/smaps_rollup").unwrap();
+    let kilobytes = figures
+        .lines()
+        .find_map(|line| line.strip_prefix("Rss:"))
+        .unwrap();
+    kilobytes
+        .trim_end_matches("kB")
+        .trim()
+        .parse::<f64>()
+        .unwrap()
+        * 1024.0
+}
+
+/// Bytes a client, the 99.9th percentile of a check in nanoseconds, and the slowest in microseconds.
+fn arrive(keys: &[String], allow: impl Fn(&String) -> bool) -> [f64; 3] {
+    let mut times_ns = vec![u64::MAX; keys.len()];
+    let before = resident_bytes();
+    for (key, time_ns) in keys.iter().zip(&mut times_ns) {
+        let start = Instant::now();
+        assert!(allow(key));
+        *time_ns = start.elapsed().as_nanos() as u64;
+    }
+    let bytes = (resident_bytes() - before) / keys.len() as f64;
+    times_ns.sort_unstable();
+    [
+        bytes,
+        times_ns[keys.len() / 1000 * 999] as f64,
+        times_ns[keys.len() - 1] as f64 / 1000.0,
+    ]
+}
+
+/// Must run first, while the allocator has no freed memory for governor to reuse unseen.
+pub fn rows(harness: &Harness) {
+    let rows = [
+        ("Memory per client, at capacity", "B"),
+        (
+            "99.9th percentile of a check, as 1,000,000 keys arrive",
+            "ns",
+        ),
+        ("Slowest check, as 1,000,000 keys arrive", "µs"),
+    ];
+    if !rows.iter().any(|(work, _)| harness.wants(work)) {
+        return;
+    }
+    let keys = addresses(PASS);
+    let limiter = Limiter::new(strict()).unwrap();
+    let ours = arrive(&keys, |key| limiter.allow(key));
+    let governor = peer::keyed::<ahash::RandomState>(strict());
+    let theirs = arrive(&keys, |key| governor.check_key(key).is_ok());
+    for (index, (work, unit)) in rows.into_iter().enumerate() {
+        print_row(
+            work,
+            ours[index],
+            Some(("governor", theirs[index])),
+            unit,
+            "-",
+        );
+    }
+}
