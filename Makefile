@@ -8,12 +8,16 @@ PROFILE ?= release
 OUT := target/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 ABI_VERSION := 1
 
-.PHONY: build header packages lint lint-rust test test-rust bench
+.PHONY: build command library header packages lint lint-rust test test-rust bench
 .NOTPARALLEL:
 
-# Cargo skips LTO when it also builds an rlib, and a SONAME set in build.rs would leak into dependents.
-build:
+build: command library
+
+command:
 	cargo build --locked --profile $(PROFILE) --bin spile
+
+# Cargo skips LTO when it also builds an rlib, and a SONAME set in build.rs would leak into dependents.
+library:
 	cargo rustc --locked --profile $(PROFILE) --lib --crate-type cdylib,staticlib -- \
 		-C link-arg=-Wl,-soname,libspile.so.$(ABI_VERSION) -C link-arg=-Wl,-z,nodelete
 	ln -sf libspile.so $(OUT)/libspile.so.$(ABI_VERSION)

@@ -9,7 +9,8 @@
 // These conventions hold throughout.
 //
 // - A call that can fail returns a spile_status: SPILE_OK, or the cause. A denial is an answer,
-//   not a failure. When a call fails, each answer that it has a pointer to reads as a denial.
+//   not a failure. When a call fails, each answer that it has a pointer to reads as a denial
+//   (but for an array whose count is over SPILE_MAX_BATCH, which is left alone).
 // - A call that takes a spile_error also writes a message there when it fails. It may be NULL.
 // - A key is a pointer and a length: any bytes, up to SPILE_MAX_KEY_LEN. The pointer may be NULL
 //   when the length is 0. Other text is NUL-terminated, unless it comes with a length.
@@ -20,7 +21,7 @@
 //   `size` needs sizeof there, and may gain fields at its end. Others grow into `reserved`.
 // - Threads may share a handle, but may not free it while another is using it.
 // - No call aborts or unwinds. A check on a table in memory or in a file does not allocate, lock
-//   or block.
+//   or block. Do not cancel a thread while it is inside a call.
 
 #ifndef SPILE_H
 #define SPILE_H
@@ -212,14 +213,13 @@ typedef struct spile_limit_info {
 } spile_limit_info;
 
 // How to open a limiter. Only `size` and `rate` are needed:
-//
-//     spile_options options = {.size = sizeof options, .rate = "2/s", .burst = 5};
+// `spile_options options = {.size = sizeof options, .rate = "2/s", .burst = 5};`
 typedef struct spile_options {
   // sizeof(spile_options).
   size_t size;
   // As for spile_limit_parse.
   const char *rate;
-  // Up to UINT32_MAX. The default is the rate's count, rounded up.
+  // Up to UINT32_MAX. 0 is the default, the rate's count rounded up; for none, see `deny_all`.
   uint64_t burst;
   // A limit that was read before, in place of `rate`, `burst` and `deny_all`.
   const struct spile_limit *limit;
@@ -303,6 +303,13 @@ typedef struct spile_key {
   size_t len;
 } spile_key;
 
+// A limit together with those that it lately replaced, for limits given per call that change, such
+// as plans over a reload. It is a plain value: copy it freely, and never free it.
+typedef struct spile_lineage {
+  // Private.
+  uint64_t opaque[64];
+} spile_lineage;
+
 // One action on one key's bucket. With only the key and `tokens` set, it is a check.
 typedef struct spile_operation {
   // The key's bytes.
@@ -318,7 +325,9 @@ typedef struct spile_operation {
   // A SPILE_ACTION value.
   uint32_t action;
   // Zero.
-  uint32_t reserved[3];
+  uint32_t reserved;
+  // In place of `limit`: one that carries spent tokens over from those it replaced.
+  const struct spile_lineage *lineage;
 } spile_operation;
 
 // One bucket with no key and no table, small enough to embed in a connection. It needs no
@@ -667,6 +676,10 @@ spile_status spile_limiter_last_error(const struct spile_limiter *limiter,
 // Reads the whole table, which takes a few milliseconds for each million of capacity.
 spile_status spile_limiter_stats(const struct spile_limiter *limiter, struct spile_stats *stats);
 
+// Removes the table file at `path` if no process has it open and no bucket in it is short of
+// tokens, and says whether it did. A process that opens it meanwhile gets a new one.
+spile_status spile_remove_if_unused(const char *path, bool *removed, struct spile_error *error);
+
 // Takes one token under the limiter's own limit, if it is there. This is the cheapest call.
 spile_status spile_limiter_allow(const struct spile_limiter *limiter,
                                  const char *key,
@@ -753,7 +766,8 @@ spile_status spile_limiter_apply(const struct spile_limiter *limiter,
                                  struct spile_decision *decision);
 
 // Takes `cost` tokens for each of `count` keys on its own, several times faster than one by one in
-// a large table, and fills in `count` decisions. `limit` may be NULL.
+// a large table, and fills in `count` decisions. `limit` may be NULL. A key that is too long is
+// denied for good, and does not fail the call.
 spile_status spile_limiter_check_many(const struct spile_limiter *limiter,
                                       const struct spile_key *keys,
                                       size_t count,
@@ -762,7 +776,7 @@ spile_status spile_limiter_check_many(const struct spile_limiter *limiter,
                                       struct spile_decision *decisions);
 
 // The same for keys that lie back to back in one buffer, for languages that cannot cheaply pass
-// an array of pointers. `key_lens` has the length of each.
+// an array of pointers. `key_lens` has the length of each, and adds up to `keys_len`.
 spile_status spile_limiter_check_packed(const struct spile_limiter *limiter,
                                         const char *keys,
                                         size_t keys_len,
@@ -797,6 +811,13 @@ spile_status spile_limiter_apply_all(const struct spile_limiter *limiter,
                                      size_t count,
                                      struct spile_decision *decisions,
                                      size_t *denied_by);
+
+// Fills in `lineage` with `limit`, in force from now on. Spent tokens carry over from `earlier`,
+// which may be NULL or the same as `lineage`.
+spile_status spile_limiter_succeed(const struct spile_limiter *limiter,
+                                   const struct spile_lineage *earlier,
+                                   const struct spile_limit *limit,
+                                   struct spile_lineage *lineage);
 
 // Sets up a full bucket. `clock` is a SPILE_CLOCK value.
 spile_status spile_bucket_init(struct spile_bucket *bucket,

@@ -7,9 +7,10 @@ use arrayvec::ArrayVec;
 use super::decision::{action_of, spile_decision};
 use super::limit::spile_limit;
 use super::limiter::spile_limiter;
+use super::lineage::spile_lineage;
 use super::pointer::{self, array, output, outputs};
 use super::status::{Failure, SPILE_ERROR_ARGUMENT, guard, spile_status};
-use crate::{Action, Decision, JointDecision, Limiter, Operation};
+use crate::{Action, Decision, JointDecision, Limiter, Operation, Terms};
 
 /// The most independent operations in one call.
 pub const SPILE_MAX_BATCH: usize = 16_777_216;
@@ -44,19 +45,24 @@ pub struct spile_operation {
     /// A SPILE_ACTION value.
     pub action: u32,
     /// Zero.
-    pub reserved: [u32; 3],
+    pub reserved: u32,
+    /// In place of `limit`: one that carries spent tokens over from those it replaced.
+    pub lineage: *const spile_lineage,
 }
 
 impl spile_operation {
     #[inline(always)]
     pub(crate) unsafe fn get(&self) -> Result<Operation<'_>, Failure> {
-        if self.reserved != [0; 3] {
+        if self.reserved != 0 || !(self.limit.is_null() || self.lineage.is_null()) {
             return Err(Failure::Status(SPILE_ERROR_ARGUMENT));
         }
         Ok(Operation {
-            key: pointer::key(self.key, self.key_len)?,
+            key: pointer::key_in_batch(self.key, self.key_len)?,
             action: action_of(self.action, self.tokens, self.max_wait_ns)?,
-            terms: spile_limit::terms(self.limit)?,
+            terms: match self.lineage.is_null() {
+                true => spile_limit::terms(self.limit)?,
+                false => Terms::Lineage(spile_lineage::get(self.lineage)?),
+            },
         })
     }
 
@@ -68,6 +74,7 @@ impl spile_operation {
         operations: &mut ArrayVec<Operation<'_>, SPILE_MAX_ALL_OR_NOTHING>,
     ) -> Result<(), Failure> {
         for operation in array(first, count, SPILE_MAX_ALL_OR_NOTHING)? {
+            pointer::key(operation.key, operation.key_len)?;
             let operation = operation.get()?;
             operation
                 .action
@@ -96,7 +103,8 @@ pub(crate) fn apply_batch<'a>(
 }
 
 /// Takes `cost` tokens for each of `count` keys on its own, several times faster than one by one in
-/// a large table, and fills in `count` decisions. `limit` may be NULL.
+/// a large table, and fills in `count` decisions. `limit` may be NULL. A key that is too long is
+/// denied for good, and does not fail the call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_limiter_check_many(
     limiter: *const spile_limiter,
@@ -111,7 +119,7 @@ pub unsafe extern "C" fn spile_limiter_check_many(
         let (action, terms) = (Action::Check { cost }, spile_limit::terms(limit)?);
         let operations = array(keys, count, SPILE_MAX_BATCH)?.iter().map(|key| {
             Ok(Operation {
-                key: pointer::key(key.data, key.len)?,
+                key: pointer::key_in_batch(key.data, key.len)?,
                 action,
                 terms,
             })
@@ -121,7 +129,7 @@ pub unsafe extern "C" fn spile_limiter_check_many(
 }
 
 /// The same for keys that lie back to back in one buffer, for languages that cannot cheaply pass
-/// an array of pointers. `key_lens` has the length of each.
+/// an array of pointers. `key_lens` has the length of each, and adds up to `keys_len`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_limiter_check_packed(
     limiter: *const spile_limiter,
@@ -137,18 +145,20 @@ pub unsafe extern "C" fn spile_limiter_check_packed(
         let decisions = outputs(decisions, count, SPILE_MAX_BATCH, spile_decision::DENIED)?;
         let (action, terms) = (Action::Check { cost }, spile_limit::terms(limit)?);
         let mut rest = array(keys, keys_len, SPILE_MAX_BATCH * crate::MAX_KEY_LEN)?;
-        let operations = array(key_lens, count, SPILE_MAX_BATCH)?
-            .iter()
-            .map(move |&len| {
-                let key = rest
-                    .split_off(..len as usize)
-                    .ok_or(Failure::Status(SPILE_ERROR_ARGUMENT))?;
-                Ok(Operation {
-                    key: pointer::key(key.as_ptr(), key.len())?,
-                    action,
-                    terms,
-                })
-            });
+        let key_lens = array(key_lens, count, SPILE_MAX_BATCH)?;
+        if key_lens.iter().map(|&len| len as usize).sum::<usize>() != keys_len {
+            return Err(Failure::Status(SPILE_ERROR_ARGUMENT));
+        }
+        let operations = key_lens.iter().map(move |&len| {
+            let key = rest
+                .split_off(..len as usize)
+                .ok_or(Failure::Status(SPILE_ERROR_ARGUMENT))?;
+            Ok(Operation {
+                key: pointer::key_in_batch(key.as_ptr(), key.len())?,
+                action,
+                terms,
+            })
+        });
         apply_batch(spile_limiter::get(limiter)?, operations, decisions)
     })
 }
@@ -202,12 +212,7 @@ pub unsafe extern "C" fn spile_limiter_apply_all(
     denied_by: *mut usize,
 ) -> spile_status {
     guard(|| {
-        let answers = outputs(
-            decisions,
-            count,
-            SPILE_MAX_ALL_OR_NOTHING,
-            spile_decision::DENIED,
-        );
+        let answers = outputs(decisions, count, SPILE_MAX_BATCH, spile_decision::DENIED);
         let (denied_by, answers) = (output(denied_by, 0)?, answers?);
         let mut decisions = ArrayVec::new();
         apply_all(limiter, operations, count, &mut decisions, denied_by)?;

@@ -33,7 +33,7 @@ pub struct spile_limit_info {
 }
 
 impl spile_limit {
-    const UNSET: Self = Self { opaque: [0; 4] };
+    pub(super) const UNSET: Self = Self { opaque: [0; 4] };
 
     pub(crate) fn of(limit: Limit) -> Self {
         Self {

@@ -1,9 +1,12 @@
 //! `spile_limiter`: opening it, changing it and looking at it.
 
+use std::ffi::{OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+
 use super::limit::spile_limit;
 use super::options::spile_options;
-use super::pointer::{output, read_sized, required, write_sized};
-use super::status::{Failure, guard, guard_with, spile_error, spile_status};
+use super::pointer::{c_bytes, output, read_sized, required, write_sized};
+use super::status::{Failure, SPILE_ERROR_NULL, guard, guard_with, spile_error, spile_status};
 use crate::{Limiter, Stats};
 
 /// A token bucket for each key, in fixed memory. After a fork, a limiter in "memory" is a separate
@@ -70,7 +73,11 @@ pub unsafe extern "C" fn spile_limiter_limit(
     limiter: *const spile_limiter,
     limit: *mut spile_limit,
 ) -> spile_status {
-    guard(|| output(limit, spile_limit::of(spile_limiter::get(limiter)?.limit())).map(drop))
+    guard(|| {
+        let limit = output(limit, spile_limit::UNSET)?;
+        *limit = spile_limit::of(spile_limiter::get(limiter)?.limit());
+        Ok(())
+    })
 }
 
 /// Changes the limiter's own limit while it runs. Each key's new bucket starts with what its old
@@ -158,5 +165,21 @@ pub unsafe extern "C" fn spile_limiter_stats(
                 capacity,
             },
         )
+    })
+}
+
+/// Removes the table file at `path` if no process has it open and no bucket in it is short of
+/// tokens, and says whether it did. A process that opens it meanwhile gets a new one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spile_remove_if_unused(
+    path: *const c_char,
+    removed: *mut bool,
+    error: *mut spile_error,
+) -> spile_status {
+    guard_with(error, || {
+        let removed = output(removed, false)?;
+        let path = c_bytes(path).ok_or(Failure::Status(SPILE_ERROR_NULL))?;
+        *removed = crate::remove_if_unused(OsStr::from_bytes(path))?;
+        Ok(())
     })
 }

@@ -27,6 +27,8 @@ pub mod operations;
 
 pub mod batch;
 
+pub mod lineage;
+
 pub mod bucket;
 
 pub mod direct;

@@ -31,15 +31,14 @@ pub const SPILE_ON_STORE_ERROR_ALLOW: u32 = 1;
 pub const SPILE_ON_STORE_ERROR_DENY: u32 = 2;
 
 /// How to open a limiter. Only `size` and `rate` are needed:
-///
-///     spile_options options = {.size = sizeof options, .rate = "2/s", .burst = 5};
+/// `spile_options options = {.size = sizeof options, .rate = "2/s", .burst = 5};`
 #[repr(C)]
 pub struct spile_options {
     /// sizeof(spile_options).
     pub size: usize,
     /// As for spile_limit_parse.
     pub rate: *const c_char,
-    /// Up to UINT32_MAX. The default is the rate's count, rounded up.
+    /// Up to UINT32_MAX. 0 is the default, the rate's count rounded up; for none, see `deny_all`.
     pub burst: u64,
     /// A limit that was read before, in place of `rate`, `burst` and `deny_all`.
     pub limit: *const spile_limit,

@@ -67,6 +67,20 @@ pub(crate) unsafe fn key<'a>(pointer: *const c_char, len: usize) -> Result<&'a [
     array(pointer.cast(), len, MAX_KEY_LEN)
 }
 
+/// A key of a batch. One that is too long is denied on its own, so it cannot fail the others.
+#[inline(always)]
+pub(crate) unsafe fn key_in_batch<'a>(
+    pointer: *const c_char,
+    len: usize,
+) -> Result<&'a [u8], Failure> {
+    static TOO_LONG: [u8; MAX_KEY_LEN + 1] = [0; MAX_KEY_LEN + 1];
+    if len > MAX_KEY_LEN {
+        Ok(&TOO_LONG)
+    } else {
+        key(pointer, len)
+    }
+}
+
 /// NUL-terminated bytes, or `None` for NULL.
 pub(crate) unsafe fn c_bytes<'a>(pointer: *const c_char) -> Option<&'a [u8]> {
     (!pointer.is_null()).then(|| CStr::from_ptr(pointer).to_bytes())

@@ -9,7 +9,8 @@
 // These conventions hold throughout.
 //
 // - A call that can fail returns a spile_status: SPILE_OK, or the cause. A denial is an answer,
-//   not a failure. When a call fails, each answer that it has a pointer to reads as a denial.
+//   not a failure. When a call fails, each answer that it has a pointer to reads as a denial
+//   (but for an array whose count is over SPILE_MAX_BATCH, which is left alone).
 // - A call that takes a spile_error also writes a message there when it fails. It may be NULL.
 // - A key is a pointer and a length: any bytes, up to SPILE_MAX_KEY_LEN. The pointer may be NULL
 //   when the length is 0. Other text is NUL-terminated, unless it comes with a length.
@@ -20,4 +21,4 @@
 //   `size` needs sizeof there, and may gain fields at its end. Others grow into `reserved`.
 // - Threads may share a handle, but may not free it while another is using it.
 // - No call aborts or unwinds. A check on a table in memory or in a file does not allocate, lock
-//   or block.
+//   or block. Do not cancel a thread while it is inside a call.
