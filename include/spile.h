@@ -98,6 +98,9 @@
 // In `denied_by`: no bucket denied.
 #define SPILE_NONE 18446744073709551615ull
 
+// As spile_direct_allow's result: the request is denied. It is not a spile_status.
+#define SPILE_DIRECT_DENIED -1
+
 // The policy's own `enabled` holds.
 #define SPILE_POLICY_AS_WRITTEN 0
 
@@ -336,6 +339,28 @@ typedef struct spile_bucket {
   // Private.
   uint64_t opaque[8];
 } spile_bucket;
+
+// What a spile_direct call returns: the fields of a spile_decision, in the same places, and the
+// call's status. These calls suit foreign-function interfaces such as Python's ctypes, where each
+// argument is dear and a plain integer has 32 bits. From C they are no faster than the others.
+typedef struct spile_answer {
+  // As in spile_decision.
+  uint64_t retry_after_ns;
+  // As in spile_decision.
+  uint64_t reset_after_ns;
+  // As in spile_decision.
+  uint64_t taken;
+  // As in spile_decision.
+  uint32_t remaining;
+  // Whether the request may go ahead. It is false if the call failed.
+  bool allowed;
+  // As in spile_decision.
+  bool degraded;
+  // After spile_direct_check_all, which bucket denied, counting from 1. Otherwise 0.
+  uint32_t denied_by;
+  // SPILE_OK, or why the call failed.
+  spile_status status;
+} spile_answer;
 
 // How to open a policy. What is set here overrides what the policy says, after a reload too.
 typedef struct spile_policy_options {
@@ -853,6 +878,26 @@ spile_status spile_bucket_set_limit(struct spile_bucket *bucket, const struct sp
 spile_status spile_bucket_set_time(struct spile_bucket *bucket,
                                    uint64_t ns,
                                    struct spile_error *error);
+
+// spile_limiter_allow with one result: SPILE_OK if the request may go ahead, SPILE_DIRECT_DENIED
+// if it may not, and otherwise the status of a failure.
+int32_t spile_direct_allow(const struct spile_limiter *limiter, const char *key, uint32_t key_len);
+
+// spile_limiter_check under the limiter's own limit.
+struct spile_answer spile_direct_check(const struct spile_limiter *limiter,
+                                       const char *key,
+                                       uint32_t key_len,
+                                       uint32_t cost);
+
+// spile_limiter_apply for exactly one spile_packed_operation and its key.
+struct spile_answer spile_direct_apply(const struct spile_limiter *limiter,
+                                       const char *packed,
+                                       uint32_t packed_len);
+
+// spile_limiter_check_all for packed operations and their keys, back to back.
+struct spile_answer spile_direct_check_all(const struct spile_limiter *limiter,
+                                           const char *packed,
+                                           uint32_t packed_len);
 
 // Makes a queue.
 spile_status spile_queue_new(struct spile_queue **queue);

@@ -1,0 +1,16 @@
+"""A lock-free token-bucket rate limiter for one process, one host or many.
+
+>>> limiter = Limiter("2/s", burst=5)
+>>> limiter.allow("alice")
+True
+"""
+
+from ._decision import Decision
+from ._errors import RateLimited, StoreError
+from ._limit import Limit
+from ._limiter import Limiter
+from ._native import quick as _library
+from ._store import Stats
+
+__all__ = ["Decision", "Limit", "Limiter", "RateLimited", "Stats", "StoreError"]
+__version__: str = _library.spile_version().decode()

@@ -1,0 +1,54 @@
+"""Operations, checked and packed for the library."""
+
+import struct
+from array import array
+from collections.abc import Iterable
+
+from ._arguments import MAX_UINT64, Key, integer, key_bytes
+from ._limit import Limit, limit_words
+
+CHECK, PEEK, RESERVE, TAKE_UP_TO, CHARGE, REFUND, RESET = range(7)
+MAX_BATCH = 2**24
+MAX_ALL_OR_NOTHING = 64
+
+Check = tuple[Key, Limit | None, int]
+"""A key, its limit (None for the limiter's own) and a cost."""
+
+_pack_head = struct.Struct("QQII32s").pack
+"""spile_packed_operation."""
+
+
+def pack(action: int, key: Key, tokens: int, limit: Limit | None, max_wait_ns: int = 0) -> bytes:
+    data = key_bytes(key)
+    if type(tokens) is not int or not 0 <= tokens <= MAX_UINT64:
+        tokens = integer("cost" if action <= RESERVE else "tokens", tokens)
+    words = b"" if limit is None else limit_words(limit)
+    return _pack_head(tokens, max_wait_ns, action, len(data), words) + data
+
+
+def pack_checks(checks: Iterable[Check]) -> bytes:
+    packed = [pack(CHECK, key, cost, limit) for key, limit, cost in checks]
+    if len(packed) > MAX_ALL_OR_NOTHING:
+        raise ValueError(f"check_all takes at most {MAX_ALL_OR_NOTHING} buckets, not {len(packed)}")
+    return b"".join(packed)
+
+
+def key_list(keys: Iterable[Key]) -> list[Key]:
+    if isinstance(keys, (str, bytes)):
+        raise TypeError("keys must be an iterable of keys, not one key")
+    listed = list(keys)
+    if len(listed) > MAX_BATCH:
+        raise ValueError(f"check_many takes at most {MAX_BATCH} keys, not {len(listed)}")
+    return listed
+
+
+def pack_keys(keys: list[Key]) -> tuple[bytes, bytes]:
+    """The keys back to back, and their lengths."""
+    try:
+        # The usual case, with no Python call for each key.
+        encoded = list(map(str.encode, keys))  # type: ignore[arg-type]
+        lengths = array("I", map(len, encoded))
+    except (TypeError, OverflowError):
+        encoded = list(map(key_bytes, keys))
+        lengths = array("I", map(len, encoded))
+    return b"".join(encoded), lengths.tobytes()
