@@ -310,7 +310,7 @@ typedef struct spile_key {
 // as plans over a reload. It is a plain value: copy it freely, and never free it.
 typedef struct spile_lineage {
   // Private.
-  uint64_t opaque[64];
+  uint64_t opaque[72];
 } spile_lineage;
 
 // One action on one key's bucket. With only the key and `tokens` set, it is a check.

@@ -1,8 +1,8 @@
 //! The compare-and-swap loop that every change to a bucket goes through.
 
-use crate::Limit;
-use crate::bucket::Step;
+use crate::bucket::{Step, step};
 use crate::clock::Timer;
+use crate::{Action, Limit};
 
 /// A place that holds one bucket.
 pub(crate) trait Cell {
@@ -13,11 +13,21 @@ pub(crate) trait Cell {
     fn replace(&self, limit: &Limit, seen: u64, full_at: u64) -> bool;
 }
 
+/// Makes a plain grant at the first try, or returns `None` having changed nothing. It is all that
+/// most checks need, and small enough to inline.
+#[inline(always)]
+pub(crate) fn grant(cell: &impl Cell, limit: &Limit, action: Action, now_ns: u64) -> Option<Step> {
+    let (seen, full_at) = cell.load(limit)?;
+    let step = step(limit, action, full_at, limit.tick_at(now_ns));
+    (step.is_final && store(cell, limit, seen, &step)).then_some(step)
+}
+
 /// Applies `judge(full_at, now)` atomically, or returns `None` if the bucket has lost its place.
 ///
 /// `now_ns` may have been read long before the word, which another thread may since have written
 /// at a later time. That only makes the bucket look emptier, so a plain grant stands. Any other
-/// answer is worked out again from a reading taken after the word was loaded.
+/// answer is worked out again from a reading taken after the word was loaded: the cheap kind for
+/// a denial that is far from lifting, and otherwise the exact kind.
 #[inline(always)]
 pub(crate) fn update(
     cell: &impl Cell,
@@ -31,14 +41,25 @@ pub(crate) fn update(
         let (seen, full_at) = cell.load(limit)?;
         let mut step = judge(full_at, now);
         if !step.is_final {
-            now = limit.tick_at(timer.now_ns());
-            step = judge(full_at, now);
+            let slack = timer.slack_ticks();
+            let is_clear_denial = |step: &Step| slack > 0 && !step.allowed && step.wait > slack;
+            if is_clear_denial(&step) {
+                now = limit.tick_at(timer.recent_ns());
+                step = judge(full_at, now);
+            }
+            if !is_clear_denial(&step) {
+                now = limit.tick_at(timer.now_ns());
+                step = judge(full_at, now);
+            }
         }
-        if step
-            .write
-            .is_none_or(|full_at| cell.replace(limit, seen, full_at))
-        {
+        if store(cell, limit, seen, &step) {
             return Some(step);
         }
     }
+}
+
+#[inline(always)]
+fn store(cell: &impl Cell, limit: &Limit, seen: u64, step: &Step) -> bool {
+    step.write
+        .is_none_or(|full_at| cell.replace(limit, seen, full_at))
 }

@@ -23,10 +23,12 @@ pub(crate) struct Era {
     pub(crate) since_ns: u64,
     /// After this, whatever was carried into this era has refilled.
     pub(crate) carry_until_ns: u64,
+    /// [`Start::unless_from`] for this era's buckets.
+    pub(crate) carried_from: u64,
 }
 
 impl Era {
-    pub(crate) const WORDS: usize = Limit::WORDS + 3;
+    pub(crate) const WORDS: usize = Limit::WORDS + 4;
 
     /// A limit that replaced none.
     #[inline]
@@ -36,22 +38,33 @@ impl Era {
             tag: limit.id,
             since_ns: 0,
             carry_until_ns: 0,
+            carried_from: 0,
         }
     }
 
     pub(crate) fn to_words(self) -> [u64; Self::WORDS] {
         let [a, b, c, d] = self.limit.to_words();
-        [a, b, c, d, self.tag, self.since_ns, self.carry_until_ns]
+        [
+            a,
+            b,
+            c,
+            d,
+            self.tag,
+            self.since_ns,
+            self.carry_until_ns,
+            self.carried_from,
+        ]
     }
 
     #[inline]
     pub(crate) fn from_words(words: [u64; Self::WORDS]) -> Self {
-        let [a, b, c, d, tag, since_ns, carry_until_ns] = words;
+        let [a, b, c, d, tag, since_ns, carry_until_ns, carried_from] = words;
         Self {
             limit: Limit::from_words([a, b, c, d]),
             tag,
             since_ns,
             carry_until_ns,
+            carried_from,
         }
     }
 }
@@ -114,10 +127,19 @@ impl Lineage {
         if limit == *self.limit() {
             return self.clone();
         }
-        let tag = if alone {
+        let came_back = self.eras.iter().any(|era| era.limit == limit);
+        let tag = if alone && came_back {
             mix(self.current().tag.rotate_left(1) ^ limit.id)
         } else {
             limit.id
+        };
+        // A word may be left from that earlier spell, or from a limit given per call, so every
+        // word is raised to what is carried over. A shared store does that only where it must,
+        // because it would undo a reset made by a process that knows nothing of the old limit.
+        let carried_from = if alone || came_back {
+            u64::MAX
+        } else {
+            limit.tick_at(now_ns)
         };
         let carry_until_ns = now_ns + limit.ns_for(limit.burst_ticks());
         let era = Era {
@@ -125,6 +147,7 @@ impl Lineage {
             tag,
             since_ns: now_ns,
             carry_until_ns,
+            carried_from,
         };
         Self {
             eras: [era]
@@ -163,21 +186,6 @@ impl Lineage {
             .map(|index| &self.eras[index])
     }
 
-    /// [`Start::unless_from`] for `era`. Under a limit that came back, any word may be a leftover.
-    pub(crate) fn carried_from(&self, era: &Era) -> u64 {
-        let came_back = self
-            .eras
-            .iter()
-            .filter(|other| other.tag == era.tag)
-            .count()
-            > 1;
-        if came_back {
-            u64::MAX
-        } else {
-            era.limit.tick_at(era.since_ns)
-        }
-    }
-
     /// Where one key's bucket starts, if anything is still carried over at `now_ns`. `stored` gives
     /// that key's `full_at` in each of the [sources](Self::sources), or zero.
     pub(crate) fn start(&self, now_ns: u64, mut stored: impl FnMut(&Era) -> u64) -> Option<Start> {
@@ -192,7 +200,7 @@ impl Lineage {
             let full_at = start.raise(stored(old));
             start = Start {
                 full_at: carry_over(&old.limit, full_at, &new.limit, new.since_ns),
-                unless_from: self.carried_from(new),
+                unless_from: new.carried_from,
             };
         }
         (start.full_at > self.limit().tick_at(now_ns)).then_some(start)

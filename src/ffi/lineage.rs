@@ -11,7 +11,7 @@ use crate::Lineage;
 #[repr(C)]
 pub struct spile_lineage {
     /// Private.
-    pub opaque: [u64; 64],
+    pub opaque: [u64; 72],
 }
 
 /// What the opaque words hold.
@@ -49,7 +49,7 @@ pub unsafe extern "C" fn spile_limiter_succeed(
             true => Lineage::new(limit),
             false => limiter.succeed(spile_lineage::get(earlier)?, limit),
         };
-        output(lineage, spile_lineage { opaque: [0; 64] })?;
+        output(lineage, spile_lineage { opaque: [0; 72] })?;
         lineage.cast::<Marked>().write(Marked {
             mark: FILLED_IN,
             lineage: next,

@@ -212,9 +212,7 @@ impl Builder {
     fn open_region(&self, path: Option<&Path>) -> Result<Region, Error> {
         match (path, self.memory) {
             (None, None) => Region::private(self.wanted),
-            (Some(path), None) => {
-                Ok(file::open(path, self.wanted, self.access, self.group.as_deref())?.0)
-            }
+            (Some(path), None) => file::open(path, self.wanted, self.access, self.group.as_deref()),
             // SAFETY: promised by the caller of `memory`.
             (None, Some(CallersMemory(memory, len))) => unsafe {
                 Region::borrowed(memory, len, self.wanted)

@@ -5,22 +5,14 @@ use std::borrow::Cow;
 use arrayvec::ArrayVec;
 
 use super::Limiter;
-use crate::bucket::Step;
 use crate::decision::NEVER;
 use crate::lineage::Era;
 use crate::metrics::Counter;
-use crate::table::{Home, Target};
+use crate::table::{Front, Home, Target};
 use crate::{Action, Decision, Lineage, MAX_ALL_OR_NOTHING, MAX_KEY_LEN, Operation, Terms};
 
 /// How many operations share one reading of the clock, and have their memory fetched together.
 pub(crate) const BATCH: usize = 32;
-
-/// An operation whose memory is on its way.
-struct Aimed<'a> {
-    key_hash: u64,
-    era: Era,
-    home: Home<'a>,
-}
 
 impl Limiter {
     /// Carries out any operation.
@@ -29,8 +21,13 @@ impl Limiter {
         if self.remote.is_some() || operation.key.len() > MAX_KEY_LEN {
             return self.apply_elsewhere(operation);
         }
-        let aimed = self.aim(&operation);
-        self.strike(&aimed, &operation, self.region.timer.now_ns())
+        let key_hash = self.key_hash(operation.key);
+        let (era, front) = self.aim(key_hash, operation.terms);
+        let now_ns = self.region.timer.recent_ns();
+        match grant(&front, &era, operation.action, now_ns) {
+            Some(decision) => decision,
+            None => self.apply_in_full(key_hash, operation.terms, operation.action, now_ns),
+        }
     }
 
     #[cold]
@@ -66,20 +63,40 @@ impl Limiter {
                 .enumerate()
                 .for_each(|(index, each)| answer(index, each));
         }
+        let lines = self.region.lines();
         let mut batch = ArrayVec::<_, BATCH>::new();
         for first in (0..).step_by(BATCH) {
             batch.clear();
-            let fits = |operation: &Operation<'_>| operation.key.len() <= MAX_KEY_LEN;
-            let ahead = operations.clone().take(BATCH);
-            batch.extend(ahead.map(|operation| fits(&operation).then(|| self.aim(&operation))));
+            for Operation { key, terms, .. } in operations.clone().take(BATCH) {
+                let key_hash = self.key_hash(if key.len() > MAX_KEY_LEN { &[] } else { key });
+                batch.push((key_hash, key_hash ^ self.aim(key_hash, terms).0.tag));
+            }
             if batch.is_empty() {
                 return;
             }
-            let now_ns = self.region.timer.now_ns();
-            for (index, (aimed, operation)) in batch.iter().zip(&mut operations).enumerate() {
-                let decision = match aimed {
-                    Some(aimed) => self.strike(aimed, &operation, now_ns),
-                    None => self.refuse(operation.action),
+            for &(_, id) in batch
+                .iter()
+                .filter(|(_, id)| !Front::of(lines, *id).has_key())
+            {
+                Home::of(lines, id).prefetch();
+            }
+            let mut now_ns = self.region.timer.recent_ns();
+            for (index, (&(key_hash, _), operation)) in
+                batch.iter().zip(&mut operations).enumerate()
+            {
+                let Operation { key, action, terms } = operation;
+                let era = self.era_under(terms);
+                let decision = if key.len() > MAX_KEY_LEN {
+                    self.refuse(action)
+                } else if let Some(decision) =
+                    grant(&Front::of(lines, key_hash ^ era.tag), &era, action, now_ns)
+                {
+                    decision
+                } else {
+                    let decision = self.apply_in_full(key_hash, terms, action, now_ns);
+                    // It may have written at a later time, and the same key may come again.
+                    now_ns = now_ns.max(self.region.timer.last_exact_ns());
+                    decision
                 };
                 answer(first + index, decision);
             }
@@ -142,10 +159,13 @@ impl Limiter {
     ) -> Option<usize> {
         let table = self.table();
         let mut all = ArrayVec::<_, MAX_ALL_OR_NOTHING>::new();
-        all.extend(operations.iter().map(|operation| self.aim(operation)));
-        let now_ns = self.region.timer.now_ns();
+        for Operation { key, terms, .. } in operations {
+            let key_hash = self.key_hash(key);
+            all.push((key_hash, self.aim(key_hash, *terms).0));
+        }
+        let now_ns = self.region.timer.recent_ns();
         let mut demands = ArrayVec::<_, MAX_ALL_OR_NOTHING>::new();
-        for (Aimed { key_hash, era, .. }, operation) in all.iter().zip(operations) {
+        for ((key_hash, era), operation) in all.iter().zip(operations) {
             let target = if now_ns < era.carry_until_ns {
                 table.target(*key_hash, &self.lineage_under(operation.terms, era), now_ns)
             } else {
@@ -162,58 +182,34 @@ impl Limiter {
         Decision::REFUSED
     }
 
+    /// Starts fetching the bucket's likely line, so that reading the clock hides the wait.
     #[inline(always)]
-    fn aim(&self, operation: &Operation<'_>) -> Aimed<'_> {
-        let key_hash = self.key_hash(operation.key);
-        let era = self.era_under(operation.terms);
-        let home = Home::of(self.region.groups(), key_hash ^ era.tag);
-        home.prefetch();
-        Aimed {
-            key_hash,
-            era,
-            home,
-        }
+    fn aim(&self, key_hash: u64, terms: Terms<'_>) -> (Era, Front<'_>) {
+        let era = self.era_under(terms);
+        let front = Front::of(self.region.lines(), key_hash ^ era.tag);
+        front.prefetch();
+        (era, front)
     }
 
-    #[inline(always)]
-    fn strike(&self, aimed: &Aimed<'_>, operation: &Operation<'_>, now_ns: u64) -> Decision {
-        let Aimed {
-            key_hash,
-            era,
-            home,
-        } = aimed;
-        let hit = (now_ns >= era.carry_until_ns)
-            .then(|| home.hit(&era.limit, operation.action, &self.region.timer, now_ns));
-        let step = match hit.flatten() {
-            Some(step) => step,
-            None => self.search(*key_hash, *era, operation.terms, operation.action, now_ns),
-        };
-        if !step.allowed {
-            self.count_denial(operation.action);
-        }
-        step.decision(&era.limit)
-    }
-
-    /// Everything but a plain hit, kept out of line.
+    /// Everything but a plain grant, kept out of line.
     #[inline(never)]
-    fn search(
+    fn apply_in_full(
         &self,
         key_hash: u64,
-        era: Era,
         terms: Terms<'_>,
         action: Action,
         now_ns: u64,
-    ) -> Step {
-        if now_ns < era.carry_until_ns {
-            return self.table().apply_under(
-                key_hash,
-                &self.lineage_under(terms, &era),
-                action,
-                now_ns,
-            );
+    ) -> Decision {
+        let (table, era) = (self.table(), self.era_under(terms));
+        let step = if now_ns < era.carry_until_ns {
+            table.apply_under(key_hash, &self.lineage_under(terms, &era), action, now_ns)
+        } else {
+            table.apply(&Target::new(key_hash, &era), action, now_ns)
+        };
+        if !step.allowed {
+            self.count_denial(action);
         }
-        self.table()
-            .apply(&Target::new(key_hash, &era), action, now_ns)
+        step.decision(&era.limit)
     }
 
     #[inline]
@@ -253,4 +249,16 @@ impl Limiter {
             Terms::Default | Terms::Limit(_) => Cow::Owned(self.own.lineage().up_to(era)),
         }
     }
+}
+
+#[inline(always)]
+fn grant(front: &Front<'_>, era: &Era, action: Action, now_ns: u64) -> Option<Decision> {
+    if now_ns < era.carry_until_ns {
+        return None;
+    }
+    Some(
+        front
+            .grant(&era.limit, action, now_ns)?
+            .decision(&era.limit),
+    )
 }

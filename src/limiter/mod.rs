@@ -2,7 +2,7 @@
 
 pub(crate) mod builder;
 mod dispatch;
-mod published;
+pub(crate) mod published;
 pub(crate) mod remote;
 
 use std::time::Duration;

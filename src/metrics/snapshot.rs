@@ -227,7 +227,7 @@ impl StoreMetrics {
 
 /// The fuller the table, the less of it needs reading.
 fn estimate(limiter: &Limiter) -> Stats {
-    let groups = limiter.region.groups().len() as u64;
+    let groups = limiter.region.lines().len() as u64 / 2;
     let mut stats = Stats::default();
     for look in LOOKS {
         stats = limiter.stats_from(look as usize);

@@ -17,13 +17,13 @@ const ATTEMPTS: usize = 4;
 /// The end of a sentence that starts with the file's name.
 type Fault = String;
 
-/// Opens the table at `path`, and returns its file too.
+/// Opens the table at `path`.
 pub(crate) fn open(
     path: &Path,
     wanted: Wanted,
     access: Access,
     group: Option<&str>,
-) -> Result<(Region, File), Error> {
+) -> Result<Region, Error> {
     let unknown = |name| Error::new(ErrorKind::Option, format!("there is no group {name:?}"));
     let group = group
         .map(|name| os::group_id(name).ok_or_else(|| unknown(name)))
@@ -51,9 +51,10 @@ pub(crate) fn remove_if_closed(
     path: &Path,
     expendable: impl Fn(&Region) -> bool,
 ) -> Result<bool, Error> {
-    let (region, file) = open(path, Wanted::default(), Access::Existing, None)?;
+    let region = open(path, Wanted::default(), Access::Existing, None)?;
     let remove = || {
-        if !Lock::Removing.try_take(&file)? || !expendable(&region) {
+        let file = region.file.as_ref().expect("the region is a file's");
+        if !Lock::Removing.try_take(file)? || !expendable(&region) {
             return Ok(false);
         }
         fs::remove_file(path).map(|()| true)
@@ -78,7 +79,7 @@ struct Opener<'a> {
 
 impl Opener<'_> {
     /// `None` means that the file came or went meanwhile.
-    fn attempt(&self) -> Result<Option<(Region, File)>, Fault> {
+    fn attempt(&self) -> Result<Option<Region>, Fault> {
         let writes = self.access != Access::Look;
         // Without O_NONBLOCK, opening a FIFO would hang.
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
@@ -90,7 +91,10 @@ impl Opener<'_> {
         let file = match opened {
             Ok(file) => file,
             Err(error) if error.kind() == IoKind::NotFound && self.access == Access::Create => {
-                return self.create().map(|()| None);
+                match self.create()? {
+                    Some(file) => file,
+                    None => return Ok(None),
+                }
             }
             Err(_) if self.path.is_symlink() => {
                 return Err("is a symbolic link: name the file itself".to_owned());
@@ -99,7 +103,10 @@ impl Opener<'_> {
         };
         let region = self.map(&file)?;
         let is_linked = file.metadata().map_err(failed("read"))?.nlink() > 0;
-        Ok(is_linked.then_some((region, file)))
+        Ok(is_linked.then_some(Region {
+            file: Some(file),
+            ..region
+        }))
     }
 
     fn map(&self, file: &File) -> Result<Region, Fault> {
@@ -123,6 +130,10 @@ impl Opener<'_> {
         }
         if writes {
             allocate(file, len)?;
+        } else {
+            mapping
+                .check_readable()
+                .map_err(failed("read, perhaps because its disk is full"))?;
         }
         join(file, &mapping, writes).map_err(failed("locked"))?;
         mapping.header().anchor.note_opening();
@@ -150,7 +161,8 @@ impl Opener<'_> {
 
     /// Finishes a file under another name and links it into place, so that nobody ever sees half
     /// of one. It is sparse until it has won, or racing workers could fill the disk between them.
-    fn create(&self) -> Result<(), Fault> {
+    /// `None` means that another process won.
+    fn create(&self) -> Result<Option<File>, Fault> {
         let mut draft = self.path.as_os_str().to_owned();
         draft.push(format!(
             ".{:016x}.tmp",
@@ -166,14 +178,16 @@ impl Opener<'_> {
             .and_then(|()| fs::hard_link(&draft, self.path));
         fs::remove_file(&draft).map_err(failed("created"))?;
         match linked {
-            Err(error) if error.kind() == IoKind::AlreadyExists => Ok(()),
+            Err(error) if error.kind() == IoKind::AlreadyExists => Ok(None),
             Err(error) => Err(failed("created")(error)),
-            Ok(()) => allocate(&file, len).inspect_err(|_| {
-                // Left in place, it would refuse a smaller capacity in the same way.
-                if Lock::Removing.try_take(&file).is_ok_and(|taken| taken) {
-                    fs::remove_file(self.path).ok();
-                }
-            }),
+            Ok(()) => allocate(&file, len)
+                .inspect_err(|_| {
+                    // Left in place, it would refuse a smaller capacity in the same way.
+                    if Lock::Removing.try_take(&file).is_ok_and(|taken| taken) {
+                        fs::remove_file(self.path).ok();
+                    }
+                })
+                .map(|()| Some(file)),
         }
     }
 
@@ -186,6 +200,7 @@ impl Opener<'_> {
         std::os::unix::fs::fchown(file, None, self.group)?;
         let mode = if self.group.is_some() { 0o660 } else { 0o600 };
         file.set_permissions(Permissions::from_mode(mode))?;
+        Lock::InUse.take(file)?;
         file.sync_all()
     }
 }

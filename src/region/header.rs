@@ -8,7 +8,7 @@ use siphasher::sip::SipHasher13;
 use super::anchor::Anchor;
 use super::size_for;
 use crate::hash::mix;
-use crate::table::Group;
+use crate::table::groups_for;
 use crate::{Clock, MAX_CAPACITY};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"spile\0tb");
@@ -51,7 +51,7 @@ impl Description {
             hash_key: [low, high],
             manual_clock,
         } = self;
-        let groups = Group::count_for(capacity);
+        let groups = groups_for(capacity);
         let mut words = [
             MAGIC,
             FORMAT_VERSION,

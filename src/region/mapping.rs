@@ -6,13 +6,13 @@ use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 
 use super::header::Header;
-use super::{BOARD_AT, GROUPS_AT};
+use super::{ALIGNMENT, BOARD_AT, LINES_AT};
 use crate::metrics::Board;
-use crate::table::Group;
+use crate::table::Line;
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Memory that is laid out as a header, a board and groups.
+/// Memory that is laid out as a header, a board and lines.
 pub(super) struct Mapping {
     start: NonNull<u8>,
     len: usize,
@@ -56,23 +56,31 @@ impl Mapping {
             owned: Some((address, len)),
         };
         if len >= HUGE_PAGE {
-            mapping.advise(libc::MADV_HUGEPAGE);
+            // It only speeds things up, so a kernel without huge pages is no error.
+            mapping.advise(libc::MADV_HUGEPAGE).ok();
         }
         Ok(mapping)
     }
 
-    /// Advice only speeds things up, so a kernel that does not take it is no error.
-    fn advise(&self, advice: i32) {
-        // SAFETY: the range is this mapping, and the advice given here leaves its contents alone.
-        unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, advice) };
+    /// Fails, rather than raising SIGBUS later, if the file has holes that a full tmpfs cannot back.
+    pub(super) fn check_readable(&self) -> io::Result<()> {
+        let error = self.advise(libc::MADV_POPULATE_READ).err();
+        error
+            .filter(|error| error.raw_os_error() == Some(libc::EFAULT))
+            .map_or(Ok(()), Err)
     }
 
-    /// The part of the caller's memory that is aligned for groups.
+    fn advise(&self, advice: i32) -> io::Result<()> {
+        // SAFETY: the range is this mapping, and the advice given here leaves its contents alone.
+        super::os::succeeded(unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, advice) })
+    }
+
+    /// The part of the caller's memory that is aligned for a table.
     ///
     /// # Safety
     /// The memory must outlive the mapping, and be changed by nothing but spile meanwhile.
     pub(super) unsafe fn borrowed(memory: NonNull<u8>, len: usize) -> Self {
-        let skip = memory.align_offset(align_of::<Group>()).min(len);
+        let skip = memory.align_offset(ALIGNMENT).min(len);
         // SAFETY: `skip` is within the memory.
         let start = unsafe { memory.add(skip) };
         Self {
@@ -96,16 +104,16 @@ impl Mapping {
     }
 
     #[inline(always)]
-    pub(super) fn groups(&self, count: u32) -> &[Group] {
-        self.atomics(GROUPS_AT, count as usize)
+    pub(super) fn lines(&self, count: u32) -> &[Line] {
+        self.atomics(LINES_AT, count as usize)
     }
 
     #[inline(always)]
     fn atomics<T: Atomics>(&self, offset: usize, count: usize) -> &[T] {
         assert!(offset + count * size_of::<T>() <= self.len);
         let first = self.start.as_ptr().wrapping_add(offset).cast::<T>();
-        // SAFETY: the range is in bounds, and `start` and every offset are aligned for a group,
-        // which is the strictest. `T` is valid whatever any process stores in it.
+        // SAFETY: the range is in bounds, and `start` and every offset are multiples of
+        // `ALIGNMENT`. `T` is valid whatever any process stores in it.
         unsafe { std::slice::from_raw_parts(first, count) }
     }
 }
@@ -123,6 +131,6 @@ impl Drop for Mapping {
 trait Atomics {}
 impl Atomics for Header {}
 impl Atomics for Board {}
-impl Atomics for Group {}
+impl Atomics for Line {}
 
-const _: () = assert!(align_of::<Board>() <= align_of::<Group>());
+const _: () = assert!(align_of::<Board>() <= ALIGNMENT && align_of::<Line>() <= ALIGNMENT);

@@ -1,12 +1,13 @@
 //! The memory that a table lives in: this process's own, a file, or the caller's.
 //!
-//! All three are laid out alike, with no pointers: a header, the board of counters, the groups.
+//! All three are laid out alike, with no pointers: a header, the board of counters, the lines of
+//! slots.
 
 mod anchor;
 pub(crate) mod file;
 mod header;
 mod mapping;
-mod os;
+pub(crate) mod os;
 
 use std::ptr::NonNull;
 
@@ -16,21 +17,22 @@ use mapping::Mapping;
 use crate::clock::Timer;
 use crate::hash::KeyHasher;
 use crate::metrics::Board;
-use crate::table::{Group, Table};
+use crate::table::{Line, Table, groups_for};
 use crate::{Clock, DEFAULT_CAPACITY, Error, ErrorKind, WhenFull};
 
+const ALIGNMENT: usize = 128;
 const BOARD_AT: usize = 4096;
-const GROUPS_AT: usize = BOARD_AT + size_of::<Board>().next_multiple_of(4096);
+const LINES_AT: usize = BOARD_AT + size_of::<Board>().next_multiple_of(4096);
 
 fn size_for(capacity: u64) -> u64 {
-    GROUPS_AT as u64 + Group::count_for(capacity) * size_of::<Group>() as u64
+    LINES_AT as u64 + 2 * groups_for(capacity) * size_of::<Line>() as u64
 }
 
 /// How many bytes [`Builder::memory`](crate::Builder::memory) needs for a table of `capacity`:
 /// 32 for each bucket, and a constant.
 pub fn memory_size(capacity: u64) -> Result<usize, Error> {
     crate::options::check_capacity(capacity)?;
-    Ok(size_for(capacity) as usize + align_of::<Group>())
+    Ok(size_for(capacity) as usize + ALIGNMENT)
 }
 
 /// What the opener asked for.
@@ -49,7 +51,9 @@ impl Wanted {
 
 pub(crate) struct Region {
     mapping: Mapping,
-    group_count: u32,
+    /// Holds the lock that says that a table file is in use.
+    file: Option<std::fs::File>,
+    line_count: u32,
     pub(crate) hasher: KeyHasher,
     pub(crate) timer: Timer,
     pub(crate) capacity: u64,
@@ -97,7 +101,7 @@ impl Region {
             let description = wanted.description();
             let (capacity, needed) = (description.capacity, size_for(description.capacity));
             if len < needed {
-                let needed = needed + align_of::<Group>() as u64;
+                let needed = needed + ALIGNMENT as u64;
                 return Err(format!(
                     "is too small: a capacity of {capacity} needs {needed}"
                 ));
@@ -128,12 +132,13 @@ impl Region {
     }
 
     fn new(mapping: Mapping, capacity: u64, hasher: KeyHasher, timer: Timer) -> Self {
-        let group_count = Group::count_for(capacity) as u32;
+        let line_count = 2 * groups_for(capacity) as u32;
         // Each table has a random hash key of its own.
         let identity = hasher.hash(b"identity");
         Self {
             mapping,
-            group_count,
+            file: None,
+            line_count,
             hasher,
             timer,
             capacity,
@@ -142,8 +147,8 @@ impl Region {
     }
 
     #[inline(always)]
-    pub(crate) fn groups(&self) -> &[Group] {
-        self.mapping.groups(self.group_count)
+    pub(crate) fn lines(&self) -> &[Line] {
+        self.mapping.lines(self.line_count)
     }
 
     #[inline(always)]
@@ -154,7 +159,7 @@ impl Region {
     #[inline(always)]
     pub(crate) fn table<'a>(&'a self, when_full: WhenFull) -> Table<'a> {
         Table {
-            groups: self.groups(),
+            lines: self.lines(),
             timer: &self.timer,
             when_full,
             evictions: self.board(),

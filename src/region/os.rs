@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 /// How long to wait for a lock that is only ever held for a moment, unless its holder is stopped.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Locks on single bytes of the file. They belong to the open file, which a mapping keeps open, so
-/// they pass through a fork and end with the last process that has the table mapped.
+/// Locks on single bytes of the file. They belong to the open file, so they pass through a fork.
+/// A mapping alone does not keep them on overlayfs, so the region keeps the file open.
 #[derive(Clone, Copy)]
 pub(super) enum Lock {
     /// Held alone while deciding whether the host has rebooted.
@@ -79,7 +79,7 @@ pub(super) fn allocate(file: &File, len: u64) -> io::Result<()> {
     }
 }
 
-pub(super) fn user_id() -> u32 {
+pub(crate) fn user_id() -> u32 {
     // SAFETY: the call takes nothing and cannot fail.
     unsafe { libc::geteuid() }
 }
@@ -107,7 +107,7 @@ pub(super) fn group_id(group: &str) -> Option<u32> {
     })
 }
 
-fn succeeded(status: i32) -> io::Result<()> {
+pub(super) fn succeeded(status: i32) -> io::Result<()> {
     if status == -1 {
         Err(io::Error::last_os_error())
     } else {

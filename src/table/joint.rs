@@ -64,6 +64,10 @@ impl Table<'_> {
             }
         }
         if denied_by.is_some() {
+            // What is carried over is written even on a denial, before the old bucket is gone.
+            for (target, _) in demands.iter().filter(|(target, _)| target.start.is_some()) {
+                self.apply(target, Action::Check { cost: 0 }, now_ns);
+            }
             return denied_by;
         }
 
@@ -101,11 +105,8 @@ impl Table<'_> {
     /// refilled since is not given a second time.
     fn undo(&self, target: &Target, cost: u64, full_at: u64, now_ns: u64) {
         let ticks = cost * target.limit.ticks_per_token;
-        self.update(
-            &self.home(target.id),
-            &target.limit,
-            now_ns,
-            |stored, now| give_back(ticks.min(full_at.saturating_sub(now)), stored, now),
-        );
+        self.update(target, now_ns, |stored, now| {
+            give_back(ticks.min(full_at.saturating_sub(now)), stored, now)
+        });
     }
 }

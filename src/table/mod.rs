@@ -1,22 +1,22 @@
 //! The table of buckets: lock-free, fixed in size, and indifferent to whose memory it is in.
 //!
 //! Keys are not stored, only fingerprints. A full bucket is the same as no bucket, so its slot is
-//! free, and that is all the cleanup there is. `slot` has the states of a slot, `group` says where
+//! free, and that is all the cleanup there is. `slot` has the states of a slot, `home` says where
 //! a bucket may live, `place` finds it a slot, and `joint` takes from several or from none.
 
-mod group;
+mod home;
 pub(crate) mod joint;
 #[cfg(loom)]
 pub(crate) mod loom;
 mod place;
 mod slot;
 
-pub(crate) use group::{Group, Home};
+pub(crate) use home::{Front, Home, Line, groups_for};
 use place::Survey;
 use slot::{NOBODY, State};
 
 use crate::bucket::{Step, step};
-use crate::cell::{Cell, update};
+use crate::cell::{Cell, grant, update};
 use crate::clock::Timer;
 use crate::limit::NS_PER_MS;
 use crate::lineage::{Era, Lineage, Start};
@@ -59,8 +59,8 @@ pub(crate) trait Evictions {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Table<'a> {
-    /// As many as [`Group::count_for`] gives, or any power of two from 2 up.
-    pub(crate) groups: &'a [Group],
+    /// Two for each of [`groups_for`], or any power of two from 4 up.
+    pub(crate) lines: &'a [Line],
     pub(crate) timer: &'a Timer,
     pub(crate) when_full: WhenFull,
     pub(crate) evictions: &'a dyn Evictions,
@@ -69,17 +69,16 @@ pub(crate) struct Table<'a> {
 impl<'a> Table<'a> {
     #[inline(always)]
     pub(crate) fn home(&self, id: u64) -> Home<'a> {
-        Home::of(self.groups, id)
+        Home::of(self.lines, id)
     }
 
     /// Carries out `action`. `now_ns` is a reading taken at any time since the caller was called.
     pub(crate) fn apply(&self, target: &Target, action: Action, now_ns: u64) -> Step {
-        let home = self.home(target.id);
         let judge = |stored, now| target.judge(action, stored, now);
         loop {
             let step = self
-                .update(&home, &target.limit, now_ns, judge)
-                .or_else(|| self.insert(&home, target, action, now_ns));
+                .update(target, now_ns, judge)
+                .or_else(|| self.insert(target, action, now_ns));
             if let Some(step) = step {
                 return step;
             }
@@ -90,32 +89,32 @@ impl<'a> Table<'a> {
     #[inline]
     fn update(
         &self,
-        home: &Home<'_>,
-        limit: &Limit,
+        target: &Target,
         now_ns: u64,
         judge: impl Fn(u64, u64) -> Step,
     ) -> Option<Step> {
-        home.matches().find_map(|(_, slot)| {
-            update(
-                &slot.held_by(home.fingerprint)?,
-                limit,
-                self.timer,
-                now_ns,
-                &judge,
-            )
-        })
+        let mut held = Front::of(self.lines, target.id).find();
+        let home = self.home(target.id);
+        // The other lines are not read unless they are needed.
+        let mut elsewhere = None;
+        loop {
+            let step =
+                held.and_then(|held| update(&held, &target.limit, self.timer, now_ns, &judge));
+            if step.is_some() {
+                return step;
+            }
+            held = elsewhere
+                .get_or_insert_with(|| home.matches())
+                .next()?
+                .1
+                .held_by(home.fingerprint);
+        }
     }
 
     /// Answers for a bucket that was missing, and places it if need be. `None` is a lost race.
     #[inline]
-    fn insert(
-        &self,
-        home: &Home<'_>,
-        target: &Target,
-        action: Action,
-        now_ns: u64,
-    ) -> Option<Step> {
-        let limit = &target.limit;
+    fn insert(&self, target: &Target, action: Action, now_ns: u64) -> Option<Step> {
+        let (home, limit) = (self.home(target.id), &target.limit);
         let judge_at = |now_ns| target.judge(action, 0, limit.tick_at(now_ns));
         let unplaced = judge_at(now_ns);
         let asks_for_room = self.when_full == WhenFull::Deny
@@ -131,7 +130,7 @@ impl<'a> Table<'a> {
         }
 
         let (position, claim) = match home.survey(now_ns / NS_PER_MS) {
-            Survey::Present => return None,
+            Survey::Changed => return None,
             Survey::Crowded(position, seen, full_by_ms) => {
                 let wait_ns = (full_by_ms * NS_PER_MS).saturating_sub(self.timer.now_ns());
                 if wait_ns > 0 && self.when_full == WhenFull::Deny {
@@ -163,7 +162,7 @@ impl<'a> Table<'a> {
     pub(crate) fn target(&self, key_hash: u64, lineage: &Lineage, now_ns: u64) -> Target {
         let era = lineage.current();
         let stored = |era: &Era| self.stored(&Target::new(key_hash, era));
-        let inherits = now_ns < era.carry_until_ns && stored(era) < lineage.carried_from(era);
+        let inherits = now_ns < era.carry_until_ns && stored(era) < era.carried_from;
         let start = if inherits {
             lineage.start(now_ns, stored)
         } else {
@@ -184,15 +183,12 @@ impl<'a> Table<'a> {
         now_ns: u64,
     ) -> Step {
         let target = self.target(key_hash, lineage, now_ns);
-        let would_inherit_again = match action {
-            Action::Reset => true,
-            Action::Refund { .. } => target
-                .start
-                .is_some_and(|start| start.unless_from == u64::MAX),
-            _ => false,
-        };
         let step = self.apply(&target, action, now_ns);
-        if would_inherit_again {
+        // What was given back must not be inherited again. While others may still be using the
+        // old limit, a small refund is no reason to hand them a whole burst.
+        let is_always_raised = lineage.current().carried_from == u64::MAX;
+        let gives_back = matches!(action, Action::Refund { .. } | Action::Reset);
+        if gives_back && (step.short == 0 || is_always_raised) {
             lineage
                 .sources(now_ns)
                 .for_each(|era| self.forget(key_hash ^ era.tag));
@@ -229,34 +225,26 @@ impl<'a> Table<'a> {
     /// A table of more than `most_groups` is estimated from that many.
     pub(crate) fn census(&self, idle_ms: u64, most_groups: usize) -> (u64, u64) {
         let now_ms = self.timer.now_ns() / NS_PER_MS;
-        let sample = &self.groups[..self.groups.len().min(most_groups)];
+        let (fronts, backs) = self.lines.split_at(self.lines.len() / 2);
+        let sample = fronts.len().min(most_groups);
         let (mut live, mut tracked) = (0, 0);
-        for group in sample {
-            for seen in (0..group::WIDTH).map(|index| group.slot(index).read()) {
+        for line in fronts[..sample].iter().chain(&backs[..sample]) {
+            for seen in (0..home::WIDTH).map(|index| line.slot(index).read()) {
                 if let (State::Bucket(word), true) = (seen.state(), seen.owner() != NOBODY) {
                     live += u64::from(word.full_by_ms() > now_ms);
                     tracked += u64::from(word.full_by_ms().saturating_add(idle_ms) > now_ms);
                 }
             }
         }
-        let scaled = |count: u64| count * self.groups.len() as u64 / sample.len() as u64;
+        let scaled = |count: u64| count * fronts.len() as u64 / sample as u64;
         (scaled(live), scaled(tracked))
     }
 }
 
-impl Home<'_> {
-    /// The common case of [`Table::apply`]: the bucket is there, and nothing is carried over.
+impl Front<'_> {
+    /// The common case of [`Table::apply`]: a plain grant from a bucket that is in this line.
     #[inline(always)]
-    pub(crate) fn hit(
-        &self,
-        limit: &Limit,
-        action: Action,
-        timer: &Timer,
-        now_ns: u64,
-    ) -> Option<Step> {
-        let held = self.first_match()?;
-        update(&held, limit, timer, now_ns, |full_at, now| {
-            step(limit, action, full_at, now)
-        })
+    pub(crate) fn grant(&self, limit: &Limit, action: Action, now_ns: u64) -> Option<Step> {
+        grant(&self.find()?, limit, action, now_ns)
     }
 }

@@ -4,16 +4,17 @@
 //! fence and then looks for a twin, so at least one sees the other. A committed twin wins, and
 //! between two named ones the earlier position does. Only a claim that has met no winner commits.
 
+use std::hint::select_unpredictable;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
-use super::group::{Home, WIDTH};
+use super::home::{Home, WIDTH};
 use super::slot::{NOBODY, Seen, State};
 use crate::sync::fence;
 
 /// What a look at all of a key's slots found.
 pub(super) enum Survey<'a> {
-    /// The key has a bucket after all.
-    Present,
+    /// The key has a bucket after all, or the chosen slot is no longer what it was.
+    Changed,
     /// Somebody has begun to place the key, at this position.
     Claimed(usize, Seen<'a>),
     /// This slot can be had at no loss.
@@ -22,20 +23,27 @@ pub(super) enum Survey<'a> {
     Crowded(usize, Seen<'a>, u64),
 }
 
-/// How good a slot is to take, lowest first: a full bucket by its age, then a claim that may be a
-/// dead process's, and last a bucket that is short. The position makes each rank distinct.
+/// A bucket that has been full for this long has a client that is not worth saving a slot for.
+const RECENT_MS: u64 = 60_000;
+const GROUP_SLOTS: usize = 2 * WIDTH;
+
+/// How good a slot is to take, lowest first: an idle one, a full bucket by its age, a claim that
+/// may be a dead process's, and last a bucket that is short. The position breaks ties.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank(u64);
 
 impl Rank {
+    const IDLE: u64 = 0;
+
     #[inline(always)]
     fn of(seen: &Seen<'_>, position: usize, now_ms: u64) -> Self {
         let order = match seen.state() {
             State::Bucket(word) => {
-                let full_by_ms = word.full_by_ms();
-                full_by_ms + 2 * u64::from(full_by_ms > now_ms)
+                let ms = word.full_by_ms();
+                let order = ms + 2 * u64::from(ms > now_ms);
+                select_unpredictable(ms + RECENT_MS < now_ms, Self::IDLE, order)
             }
-            _ if seen.owner() == NOBODY => 0,
+            _ if seen.owner() == NOBODY => Self::IDLE,
             State::Claim => now_ms + 1,
             State::Named => now_ms + 2,
         };
@@ -53,48 +61,63 @@ impl Rank {
     }
 }
 
+/// How crowded a group is, least first, and then its best slot.
+///
+/// Among groups with as many slots in use, the one with fewer and older recent clients comes first.
+/// That keeps the groups even in full buckets too, whose clients may all come back at once.
+#[inline(always)]
+fn crowding(ranks: &[Rank], now_ms: u64) -> (usize, usize, Rank, Rank) {
+    let above = |order| ranks.iter().filter(|rank| rank.order() > order).count();
+    let mut lowest = [Rank(u64::MAX); WIDTH];
+    for mut rank in ranks.iter().copied() {
+        for kept in &mut lowest {
+            (*kept, rank) = (rank.min(*kept), rank.max(*kept));
+        }
+    }
+    let in_use = above(now_ms);
+    let age = if in_use == GROUP_SLOTS {
+        lowest[0]
+    } else {
+        lowest[WIDTH - 1]
+    };
+    (in_use, above(Rank::IDLE), age, lowest[0])
+}
+
 impl<'a> Home<'a> {
-    /// Chooses the group with fewer buckets in use, and there the slot that has been full longest.
-    ///
-    /// On a tie it is the group whose middle bucket is older. That keeps the groups even in full
-    /// buckets too, whose clients may all come back at once.
+    /// Chooses an idle slot in the first group's front line, where a check looks first, while that
+    /// group is less than half in use. Otherwise it is the best slot of the less crowded group.
     #[inline]
     pub(super) fn survey(&self, now_ms: u64) -> Survey<'a> {
-        let mut sides = [(0, [Rank(u64::MAX); WIDTH / 2]); 2];
-        let mut all = [None; Self::SLOTS];
-        for (side, (in_use, lowest)) in sides.iter_mut().enumerate() {
-            for index in 0..WIDTH {
-                let position = side * WIDTH + index;
-                let seen = self.groups[side].slot(index).read();
-                if seen.owner() == self.fingerprint {
-                    return match seen.state() {
-                        State::Bucket(_) => Survey::Present,
-                        State::Claim | State::Named => Survey::Claimed(position, seen),
-                    };
-                }
-                all[position] = Some(seen);
-                let mut rank = Rank::of(&seen, position, now_ms);
-                *in_use += u32::from(rank.order() > now_ms);
-                for kept in lowest.iter_mut() {
-                    (*kept, rank) = (rank.min(*kept), rank.max(*kept));
-                }
+        let mut ranks = [Rank(0); Home::SLOTS];
+        for (position, rank) in ranks.iter_mut().enumerate() {
+            let seen = self.slot(position).read();
+            if seen.owner() == self.fingerprint {
+                return match seen.state() {
+                    State::Bucket(_) => Survey::Changed,
+                    State::Claim | State::Named => Survey::Claimed(position, seen),
+                };
             }
+            *rank = Rank::of(&seen, position, now_ms);
         }
-        let [first, second] = sides.map(|(in_use, lowest)| {
-            let tie_break = if in_use as usize == WIDTH {
-                0
-            } else {
-                WIDTH / 2 - 1
-            };
-            (in_use, lowest[tie_break], lowest[0])
-        });
-        let (_, _, best) = first.min(second);
-        let seen = all[best.position()].expect("every slot was read");
+        let (first, second) = ranks.split_at(GROUP_SLOTS);
+        let in_front = first[WIDTH..]
+            .iter()
+            .fold(Rank(u64::MAX), |best, &rank| best.min(rank));
+        let in_use = first.iter().filter(|rank| rank.order() > now_ms).count();
+        let best = if in_front.order() == Rank::IDLE && in_use < WIDTH {
+            in_front
+        } else {
+            crowding(first, now_ms).min(crowding(second, now_ms)).3
+        };
+        let (position, seen) = (best.position(), self.slot(best.position()).read());
+        if seen.owner() == self.fingerprint || Rank::of(&seen, position, now_ms) != best {
+            return Survey::Changed;
+        }
         match seen.state() {
             State::Bucket(word) if word.full_by_ms() > now_ms => {
-                Survey::Crowded(best.position(), seen, word.full_by_ms())
+                Survey::Crowded(position, seen, word.full_by_ms())
             }
-            _ => Survey::Free(best.position(), seen),
+            _ => Survey::Free(position, seen),
         }
     }
 
@@ -105,21 +128,18 @@ impl<'a> Home<'a> {
         // Pairs with itself in the thread that names a twin.
         fence(SeqCst);
         for (other, slot) in self.matches().filter(|&(other, _)| other != position) {
-            let twin = slot.read();
-            if twin.owner() != self.fingerprint {
-                continue;
-            }
-            match twin.state() {
-                // It has yet to be named, and whoever does that will see ours.
-                State::Claim => {}
-                State::Named if other > position => {
-                    if !twin.release() {
+            loop {
+                let twin = slot.read();
+                match twin.state() {
+                    _ if twin.owner() != self.fingerprint => break,
+                    // It has yet to be named, and whoever does that will see ours.
+                    State::Claim => break,
+                    // Read again, whether that worked or the twin has committed.
+                    State::Named if other > position => _ = twin.release(),
+                    State::Named | State::Bucket(_) => {
+                        named.release();
                         return None;
                     }
-                }
-                State::Named | State::Bucket(_) => {
-                    named.release();
-                    return None;
                 }
             }
         }

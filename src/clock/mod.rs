@@ -1,9 +1,11 @@
 //! Where time comes from.
 
+mod counter;
+
 use std::str::FromStr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::limit::{END_OF_TIME_MS, MAX_REFILL_MS, NS_PER_MS};
+use crate::limit::{END_OF_TIME_MS, MAX_REFILL_MS, NS_PER_MS, TICK_BITS};
 use crate::options::parse_choice;
 use crate::sync::AtomicU64;
 use crate::{Error, ErrorKind};
@@ -19,7 +21,8 @@ const MANUAL_ORIGIN_NS: u64 = NS_PER_MS;
 /// The source of time for a limiter or a bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Clock {
-    /// The kernel's monotonic clock.
+    /// The kernel's monotonic clock. Where the kernel keeps time by the x86 timestamp counter, a
+    /// busy thread asks it every few microseconds and reads the counter in between.
     #[default]
     Precise,
     /// The same as of the kernel's last tick, 1 to 10 ms ago. It is cheaper to read. Tokens
@@ -47,40 +50,71 @@ impl FromStr for Clock {
 pub(crate) struct Timer {
     /// What is added to the kernel's clock, or else the manual clock's time.
     base_ns: AtomicU64,
-    kernel_clock: libc::clockid_t,
+    /// One of the kernel's clocks, or one of the two constants below.
+    source: libc::clockid_t,
 }
 
-const NO_KERNEL_CLOCK: libc::clockid_t = -1;
+const MANUAL: libc::clockid_t = -1;
+const MONOTONIC_WITH_COUNTER: libc::clockid_t = -2;
 
 impl Timer {
     /// `offset_ns` is added to the kernel's clock, wrapping.
     pub(crate) fn new(clock: Clock, offset_ns: u64) -> Self {
-        let (kernel_clock, base_ns) = match clock {
+        let (source, base_ns) = match clock {
+            Clock::Precise if counter::is_trusted() => (MONOTONIC_WITH_COUNTER, offset_ns),
             Clock::Precise => (libc::CLOCK_MONOTONIC, offset_ns),
             Clock::Coarse => (libc::CLOCK_MONOTONIC_COARSE, offset_ns),
-            Clock::Manual => (NO_KERNEL_CLOCK, MANUAL_ORIGIN_NS),
+            Clock::Manual => (MANUAL, MANUAL_ORIGIN_NS),
         };
         Self {
             base_ns: AtomicU64::new(base_ns),
-            kernel_clock,
+            source,
         }
     }
 
     #[inline]
     pub(crate) fn is_manual(&self) -> bool {
-        self.kernel_clock == NO_KERNEL_CLOCK
+        self.source == MANUAL
     }
 
     /// A thread that has acquired a word reads a time no earlier than the word's writer did: the
     /// kernel orders its counter after earlier loads, and the manual time is one coherent atomic.
     #[inline(always)]
     pub(crate) fn now_ns(&self) -> u64 {
-        let base_ns = self.base_ns.load(Relaxed);
-        if self.is_manual() {
-            base_ns
+        self.read(counter::exact_ns)
+    }
+
+    /// The cheapest reading, which may be a little older than loads that came before it.
+    #[inline(always)]
+    pub(crate) fn recent_ns(&self) -> u64 {
+        self.read(counter::recent_ns)
+    }
+
+    /// A time no earlier than this thread's last [`now_ns`](Self::now_ns), and perhaps no later.
+    #[inline(always)]
+    pub(crate) fn last_exact_ns(&self) -> u64 {
+        self.read(counter::floor_ns)
+    }
+
+    /// The most ticks by which [`recent_ns`](Self::recent_ns) trails [`now_ns`](Self::now_ns): a
+    /// generous eighth of a millisecond, or nothing if they are the same.
+    #[inline(always)]
+    pub(crate) fn slack_ticks(&self) -> u64 {
+        if self.source == MONOTONIC_WITH_COUNTER {
+            1 << (TICK_BITS - 3)
         } else {
-            kernel_ns(self.kernel_clock).wrapping_add(base_ns)
+            0
         }
+    }
+
+    #[inline(always)]
+    fn read(&self, with_counter: impl FnOnce() -> u64) -> u64 {
+        let ns = match self.source {
+            MONOTONIC_WITH_COUNTER => with_counter(),
+            MANUAL => 0,
+            kernel_clock => kernel_ns(kernel_clock),
+        };
+        ns.wrapping_add(self.base_ns.load(Relaxed))
     }
 
     pub(crate) fn set(&self, ns: u64) -> Result<(), Error> {

@@ -1,0 +1,166 @@
+//! Where a bucket may live: two groups of one shard.
+//!
+//! A group is two cache lines of slots, a front and a back. The fronts fill the first half of the
+//! table and the backs the second. Most buckets live in the front of their first group, so most
+//! checks touch one line, and a table that is far from full touches only half of its pages.
+
+use std::hint::select_unpredictable;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::slot::{HIGH_SHIFT, Held, NOBODY, Slot};
+use crate::sync::AtomicU64;
+
+/// Slots in a line.
+pub(crate) const WIDTH: usize = if cfg!(loom) { 1 } else { 4 };
+/// Groups in a shard. With fewer, chance would crowd some shards before the table is at capacity.
+const SHARD_GROUPS: u64 = 256;
+
+#[repr(C, align(64))]
+pub(crate) struct Line {
+    pub(super) keys: [AtomicU64; WIDTH],
+    pub(super) buckets: [AtomicU64; WIDTH],
+}
+
+/// How many groups hold `capacity` buckets with half of their slots to spare: whole shards, or one
+/// smaller shard of a power of two.
+pub(crate) fn groups_for(capacity: u64) -> u64 {
+    let least = capacity.div_ceil(4) + 16;
+    least
+        .next_power_of_two()
+        .min(least.next_multiple_of(SHARD_GROUPS))
+}
+
+impl Line {
+    #[inline(always)]
+    pub(super) fn slot(&self, index: usize) -> Slot<'_> {
+        Slot {
+            key: &self.keys[index],
+            bucket: &self.buckets[index],
+        }
+    }
+
+    /// A bit for each key word that has `fingerprint`. A branch on each would be mispredicted.
+    #[inline(always)]
+    fn match_bits(&self, fingerprint: u64) -> u32 {
+        let matches = |key: &AtomicU64| key.load(Relaxed) >> HIGH_SHIFT == fingerprint;
+        self.keys
+            .iter()
+            .rev()
+            .fold(0, |bits, key| bits * 2 + u32::from(matches(key)))
+    }
+
+    #[inline(always)]
+    fn prefetch(&self) {
+        let line = std::ptr::from_ref(self);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch changes no memory, and every x86-64 has it.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch changes no memory and no register.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
+
+/// The line where a bucket most likely is: the front of its first group.
+#[derive(Clone, Copy)]
+pub(crate) struct Front<'a> {
+    line: &'a Line,
+    fingerprint: u64,
+}
+
+impl<'a> Front<'a> {
+    #[inline(always)]
+    pub(crate) fn of(lines: &'a [Line], id: u64) -> Self {
+        Self {
+            line: &lines[first_group(lines, id)],
+            fingerprint: fingerprint(id),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self) {
+        self.line.prefetch();
+    }
+
+    /// The first slot whose key word has this fingerprint.
+    #[inline(always)]
+    pub(super) fn find(&self) -> Option<Held<'a>> {
+        let earlier = self.line.keys[..WIDTH - 1].iter().enumerate().rev();
+        let index = earlier.fold(WIDTH - 1, |found, (index, key)| {
+            select_unpredictable(
+                key.load(Relaxed) >> HIGH_SHIFT == self.fingerprint,
+                index,
+                found,
+            )
+        });
+        self.line.slot(index).held_by(self.fingerprint)
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_key(&self) -> bool {
+        self.line.match_bits(self.fingerprint) != 0
+    }
+}
+
+/// All the slots that one bucket may live in. Their positions are the same for every thread.
+#[derive(Clone, Copy)]
+pub(crate) struct Home<'a> {
+    /// The first group's back and front, then the second's.
+    pub(super) lines: [&'a Line; 4],
+    pub(super) fingerprint: u64,
+}
+
+impl<'a> Home<'a> {
+    pub(super) const SLOTS: usize = 4 * WIDTH;
+
+    /// The fingerprint gives the second group, so two ids with one fingerprint have either both
+    /// groups in common or neither.
+    #[inline(always)]
+    pub(crate) fn of(lines: &'a [Line], id: u64) -> Self {
+        let (groups, fingerprint) = (lines.len() / 2, fingerprint(id));
+        let first = first_group(lines, id);
+        let second = first ^ (fingerprint & (SHARD_GROUPS.min(groups as u64) - 1)).max(1) as usize;
+        let lines = [groups + first, first, groups + second, second].map(|index| &lines[index]);
+        Self { lines, fingerprint }
+    }
+
+    #[inline(always)]
+    pub(super) fn slot(&self, position: usize) -> Slot<'a> {
+        self.lines[position / WIDTH].slot(position % WIDTH)
+    }
+
+    /// Every slot whose key word has this fingerprint. There is seldom more than one.
+    #[inline(always)]
+    pub(super) fn matches(&self) -> impl Iterator<Item = (usize, Slot<'a>)> {
+        let lines = self.lines.iter().rev();
+        let mut rest = lines.fold(0, |bits, line| {
+            bits << WIDTH | line.match_bits(self.fingerprint)
+        });
+        std::iter::from_fn(move || {
+            let position = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
+            rest &= rest - 1;
+            Some((position, self.slot(position)))
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self) {
+        self.lines.iter().for_each(|line| line.prefetch());
+    }
+}
+
+/// The high bits of an id choose the shard, and the first group within it.
+#[inline(always)]
+fn first_group(lines: &[Line], id: u64) -> usize {
+    ((u128::from(id) * (lines.len() / 2) as u128) >> 64) as usize
+}
+
+/// The low 42 bits tell it from its neighbours.
+#[inline(always)]
+fn fingerprint(id: u64) -> u64 {
+    (id & (u64::MAX >> HIGH_SHIFT)).max(NOBODY + 1)
+}
