@@ -33,8 +33,8 @@ type JointDecision struct {
 	DeniedBy int
 }
 
-// CheckMany checks each key on its own, in order, several times faster than one by one. After an
-// error in any key, none is checked. The context works as for [Limiter.Apply].
+// CheckMany checks each key on its own, in order, several times faster than one by one. A key
+// that is too long is denied, and spoils no other. The context works as for [Limiter.Apply].
 func (l *Limiter) CheckMany(ctx context.Context, keys []string, cost int) ([]Decision, error) {
 	decisions := make([]Decision, len(keys))
 	return decisions, l.CheckManyInto(ctx, decisions, keys, cost)
@@ -52,21 +52,26 @@ func (l *Limiter) CheckManyInto(ctx context.Context, decisions []Decision, keys 
 	b := newBatch(len(keys))
 	defer batches.Put(b)
 	for _, key := range keys {
-		if err := b.addKey(key); err != nil {
-			return err
-		}
+		// One byte too many is enough for a refusal.
+		b.addKey(key[:min(len(key), MaxKeyLen+1)])
 	}
-	err := l.gate.do(func() error {
-		return errorOf(C.spile_limiter_check_packed(l.handle, bytesOf(b.keys), C.size_t(len(b.keys)),
-			first(b.keyLens), C.size_t(len(keys)), C.uint64_t(cost), l.limit.orNull(), first(b.decisions)))
-	})
-	if err != nil {
+	if err := l.checkMany(ctx, b, cost); err != nil {
 		return err
 	}
 	for i := range decisions {
 		decisions[i] = decisionOf(&b.decisions[i])
 	}
 	return nil
+}
+
+func (l *Limiter) checkMany(ctx context.Context, b *batch, cost int) error {
+	if l.queue != nil {
+		return l.checkManyRemotely(ctx, b, cost)
+	}
+	return l.gate.do(func() error {
+		return errorOf(C.spile_limiter_check_packed(l.handle, bytesOf(b.keys), C.size_t(len(b.keys)),
+			first(b.keyLens), C.size_t(len(b.keyLens)), C.uint64_t(cost), l.limit.orNull(), first(b.decisions)))
+	})
 }
 
 // CheckAll takes from every bucket or from none. Each operation is a check or a reservation, and a
@@ -87,15 +92,21 @@ func (l *Limiter) CheckAll(ctx context.Context, operations ...Operation) (JointD
 		}
 	}
 	var decision C.spile_decision
-	err := l.gate.do(func() error {
-		return errorOf(C.batch_check_all(l.handle, bytesOf(b.keys), first(b.entries),
-			C.size_t(len(operations)), &decision, &b.deniedBy))
-	})
-	if err != nil {
+	if err := l.checkAll(ctx, b, &decision); err != nil {
 		return failed, err
 	}
 	// SPILE_NONE converts to -1.
 	return JointDecision{decisionOf(&decision), int(b.deniedBy)}, nil
+}
+
+func (l *Limiter) checkAll(ctx context.Context, b *batch, joint *C.spile_decision) error {
+	if l.queue != nil {
+		return l.checkAllRemotely(ctx, b, joint)
+	}
+	return l.gate.do(func() error {
+		return errorOf(C.batch_check_all(l.handle, bytesOf(b.keys), first(b.entries),
+			C.size_t(len(b.entries)), joint, &b.deniedBy))
+	})
 }
 
 func atMost(most, count int) error {
@@ -124,26 +135,30 @@ func newBatch(count int) *batch {
 	return b
 }
 
-func (b *batch) addKey(key string) error {
-	if len(key) > MaxKeyLen {
-		return ErrKeyTooLong
-	}
+func (b *batch) addKey(key string) {
 	b.keys = append(b.keys, key...)
 	b.keyLens = append(b.keyLens, C.uint32_t(len(key)))
-	return nil
 }
 
 func (b *batch) add(operation *Operation, limit *Limit) error {
 	if err := notNegative("the number of tokens", operation.Tokens); err != nil {
 		return err
 	}
+	if len(operation.Key) > MaxKeyLen {
+		return ErrKeyTooLong
+	}
+	b.addKey(operation.Key)
+	b.addEntry(C.uint32_t(len(operation.Key)), operation, limit)
+	return nil
+}
+
+func (b *batch) addEntry(keyLen C.uint32_t, operation *Operation, limit *Limit) {
 	b.entries = append(b.entries, C.batch_entry{
 		limit:       limit.c,
 		has_limit:   C.bool(!limit.isZero()),
 		tokens:      C.uint64_t(operation.Tokens),
 		max_wait_ns: operation.maxWaitNs(),
-		key_len:     C.uint32_t(len(operation.Key)),
+		key_len:     keyLen,
 		action:      C.uint32_t(operation.Action),
 	})
-	return b.addKey(operation.Key)
 }

@@ -31,6 +31,9 @@ var (
 	ErrInternal = errors.New("spile: internal error")
 )
 
+// errStale is a request that was gathered for a policy that has since been reloaded.
+var errStale = errors.New("spile: the policy now needs other parts of the request")
+
 // errorOf is nil for SPILE_OK.
 func errorOf(status C.spile_status) error {
 	if status == C.SPILE_OK {
@@ -51,6 +54,8 @@ func sentinelOf(status C.spile_status) error {
 		return ErrStore
 	case C.SPILE_ERROR_POLICY:
 		return ErrPolicy
+	case C.SPILE_ERROR_STALE:
+		return errStale
 	default:
 		return ErrInternal
 	}

@@ -30,6 +30,8 @@ const MaxKeyLen = C.SPILE_MAX_KEY_LEN
 type Limiter struct {
 	handle *C.spile_limiter
 	gate   *gate
+	// queue is nil unless the store is remote.
+	queue *queue
 	// limit is the one that WithLimit was given, or else zero.
 	limit Limit
 }
@@ -46,7 +48,19 @@ func New(config Config) (*Limiter, error) {
 
 // adopt wraps a C limiter that lives until free is called.
 func adopt(handle *C.spile_limiter, free func()) (*Limiter, error) {
-	return &Limiter{handle: handle, gate: newGate(free)}, nil
+	if !C.spile_limiter_is_remote(handle) {
+		return &Limiter{handle: handle, gate: newGate(free)}, nil
+	}
+	queue, err := newQueue()
+	if err != nil {
+		free()
+		return nil, err
+	}
+	freeBoth := func() {
+		queue.close()
+		free()
+	}
+	return &Limiter{handle: handle, gate: newGate(freeBoth), queue: queue}, nil
 }
 
 // Close waits for the calls in flight and frees the limiter. Later calls deny, with [ErrClosed]. A

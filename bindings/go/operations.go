@@ -45,7 +45,7 @@ type Operation struct {
 // Allow takes one token if it is there. It is the cheapest call. Where Check gives an error, as
 // for a key that is too long or after Close, Allow gives false.
 func (l *Limiter) Allow(key string) bool {
-	if !l.limit.isZero() {
+	if l.queue != nil || !l.limit.isZero() {
 		decision, _ := l.Check(key, 1)
 		return decision.Allowed
 	}
@@ -113,6 +113,9 @@ func (l *Limiter) Apply(ctx context.Context, operation Operation) (Decision, err
 }
 
 func (l *Limiter) apply(ctx context.Context, operation *Operation) (Decision, error) {
+	if l.queue != nil {
+		return l.applyRemotely(ctx, operation)
+	}
 	if operation.Tokens < 0 {
 		return Decision{}, notNegative("the number of tokens", operation.Tokens)
 	}

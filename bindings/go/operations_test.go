@@ -47,7 +47,11 @@ func everyCall(ctx context.Context, l *spile.Limiter, key string, cost int) map[
 }
 
 func everyCallFails(t *testing.T, limiter *spile.Limiter, key string, cost int, want error) {
-	for name, call := range everyCall(t.Context(), limiter, key, cost) {
+	calls := everyCall(t.Context(), limiter, key, cost)
+	if want == spile.ErrKeyTooLong {
+		delete(calls, "CheckMany")
+	}
+	for name, call := range calls {
 		t.Run(name, func(t *testing.T) {
 			decision, err := call()
 			is(t, err, want)
@@ -146,6 +150,8 @@ func TestCheckMany(t *testing.T) {
 			equal(t, decision.Allowed, i < 200)
 			equal(t, decision.Remaining, max(0, 198-i/2*2))
 		}
+		mixed := must(limiter.CheckMany(t.Context(), []string{strings.Repeat("k", 2*spile.MaxKeyLen), "c"}, 1))
+		equal(t, !mixed[0].Allowed && mixed[0].RetryAfter == spile.Never && mixed[1].Allowed, true)
 		is(t, limiter.CheckManyInto(t.Context(), nil, keys, 1), spile.ErrArgument)
 	})
 }

@@ -65,4 +65,5 @@ func tableFile(t *testing.T) string {
 func onEveryStore(t *testing.T, test func(t *testing.T, store string)) {
 	t.Run("memory", func(t *testing.T) { test(t, "memory") })
 	t.Run("file", func(t *testing.T) { test(t, tableFile(t)) })
+	t.Run("redis", func(t *testing.T) { test(t, startRedis(t).url) })
 }

@@ -3,6 +3,7 @@ package spile
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -32,10 +33,21 @@ func (l *Limiter) Wait(ctx context.Context, key string, cost int) error {
 	case <-time.After(decision.RetryAfter):
 		return nil
 	case <-ctx.Done():
-		// This fails only after Close, and ctx's error is the one that the caller is waiting for.
-		_, _ = l.Refund(key, decision.Taken)
+		l.giveBack(key, decision.Taken)
 		return ctx.Err()
 	}
+}
+
+// giveBack does not keep a caller whose context has ended waiting for Redis. A refund fails only
+// after Close, when there is nothing to be done about it.
+func (l *Limiter) giveBack(key string, tokens int) {
+	if l.queue == nil {
+		_, _ = l.Refund(key, tokens)
+		return
+	}
+	// With copies, a caller's view and key can stay on its stack.
+	view := *l
+	go view.Refund(strings.Clone(key), tokens)
 }
 
 func (l *Limiter) refusal(decision Decision) error {

@@ -36,7 +36,7 @@ func TestWait(t *testing.T) {
 			eventually(t, "the token is reserved", func() bool { return untilFull("cancelled") == 2*time.Hour })
 			cancel()
 			is(t, <-ended, context.Canceled)
-			equal(t, untilFull("cancelled"), time.Hour)
+			eventually(t, "it is refunded", func() bool { return untilFull("cancelled") == time.Hour })
 		})
 	})
 }
