@@ -154,9 +154,10 @@ fn take(limit: &Limit, tokens: u64, short: u64, now: u64) -> Step {
     }
 }
 
+/// The `max` rules out a panic, so the division is dropped where nobody reads the answer.
 #[inline(always)]
 fn remaining(limit: &Limit, short: u64) -> u64 {
-    limit.burst_ticks().saturating_sub(short) / limit.ticks_per_token
+    limit.burst_ticks().saturating_sub(short) / limit.ticks_per_token.max(1)
 }
 
 /// When a bucket under `new` is full, if at `change_ns` it takes over what one under `old` was

@@ -13,13 +13,50 @@ pub(crate) trait Cell {
     fn replace(&self, limit: &Limit, seen: u64, full_at: u64) -> bool;
 }
 
-/// Makes a plain grant at the first try, or returns `None` having changed nothing. It is all that
-/// most checks need, and small enough to inline.
+/// When the time for [`try_check`] is read.
+#[derive(Clone, Copy)]
+pub(crate) enum Reading<'a> {
+    /// After the word is loaded, so that one reading serves a denial too.
+    After(&'a Timer),
+    /// Beforehand, for a whole batch.
+    Before(u64),
+}
+
+impl Reading<'_> {
+    #[inline(always)]
+    pub(crate) fn ns(self) -> u64 {
+        match self {
+            Self::After(timer) => timer.recent_ns(),
+            Self::Before(now_ns) => now_ns,
+        }
+    }
+}
+
+/// Answers a check at the first try, unless it is earlier than `from_ns`, or returns `None` having
+/// changed nothing. It is all that most checks need, and small enough to inline.
 #[inline(always)]
-pub(crate) fn grant(cell: &impl Cell, limit: &Limit, action: Action, now_ns: u64) -> Option<Step> {
+pub(crate) fn try_check(
+    cell: &impl Cell,
+    limit: &Limit,
+    cost: u64,
+    reading: Reading<'_>,
+    from_ns: u64,
+) -> Option<Step> {
     let (seen, full_at) = cell.load(limit)?;
-    let step = step(limit, action, full_at, limit.tick_at(now_ns));
-    (step.is_final && store(cell, limit, seen, &step)).then_some(step)
+    let now_ns = reading.ns();
+    let slack = if let Reading::After(timer) = reading {
+        timer.slack_ticks()
+    } else {
+        u64::MAX
+    };
+    let step = step(
+        limit,
+        Action::Check { cost },
+        full_at,
+        limit.tick_at(now_ns),
+    );
+    let stands = now_ns >= from_ns && (step.is_final || step.wait > slack);
+    (stands && store(cell, limit, seen, &step)).then_some(step)
 }
 
 /// Applies `judge(full_at, now)` atomically, or returns `None` if the bucket has lost its place.

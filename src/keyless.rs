@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::time::Duration;
 
 use crate::bucket::{carry_over, step};
-use crate::cell::{Cell, grant, update};
+use crate::cell::{Cell, Reading, try_check, update};
 use crate::clock::Timer;
 use crate::sync::AtomicU64;
 use crate::{Action, Clock, Decision, Error, Limit};
@@ -43,7 +43,10 @@ impl Bucket {
     /// Takes `cost` tokens if they are there.
     #[inline(always)]
     pub fn check(&self, cost: u64) -> Decision {
-        self.apply(Action::Check { cost })
+        match try_check(self, &self.limit, cost, Reading::After(&self.timer), 0) {
+            Some(step) => step.decision(&self.limit),
+            None => self.apply(Action::Check { cost }),
+        }
     }
 
     /// Says whether `check` would pass, and changes nothing.
@@ -82,20 +85,11 @@ impl Bucket {
     }
 
     /// Carries out any action.
-    #[inline(always)]
-    pub fn apply(&self, action: Action) -> Decision {
-        let now_ns = self.timer.recent_ns();
-        match grant(self, &self.limit, action, now_ns) {
-            Some(step) => step.decision(&self.limit),
-            None => self.apply_in_full(action, now_ns),
-        }
-    }
-
     #[inline(never)]
-    fn apply_in_full(&self, action: Action, now_ns: u64) -> Decision {
+    pub fn apply(&self, action: Action) -> Decision {
         let Self { limit, timer, .. } = self;
         let judge = |full_at, now| step(limit, action, full_at, now);
-        update(self, limit, timer, now_ns, judge)
+        update(self, limit, timer, timer.recent_ns(), judge)
             .map_or(Decision::REFUSED, |step| step.decision(limit))
     }
 

@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use arrayvec::ArrayVec;
 
 use super::Limiter;
+use crate::bucket::Step;
+use crate::cell::Reading;
 use crate::decision::NEVER;
 use crate::lineage::Era;
 use crate::metrics::Counter;
@@ -17,24 +19,86 @@ pub(crate) const BATCH: usize = 32;
 impl Limiter {
     /// Carries out any operation.
     #[inline(always)]
-    pub fn apply(&self, operation: Operation<'_>) -> Decision {
-        if self.remote.is_some() || operation.key.len() > MAX_KEY_LEN {
-            return self.apply_elsewhere(operation);
-        }
-        let key_hash = self.key_hash(operation.key);
-        let (era, front) = self.aim(key_hash, operation.terms);
-        let now_ns = self.region.timer.recent_ns();
-        match grant(&front, &era, operation.action, now_ns) {
-            Some(decision) => decision,
-            None => self.apply_in_full(key_hash, operation.terms, operation.action, now_ns),
+    pub fn apply(&self, Operation { key, action, terms }: Operation<'_>) -> Decision {
+        match action {
+            Action::Check { cost } => self.check_under(key, cost, terms),
+            _ => self.apply_any(Operation { key, action, terms }),
         }
     }
 
-    #[cold]
-    fn apply_elsewhere(&self, operation: Operation<'_>) -> Decision {
-        let mut decision = [Decision::REFUSED];
-        self.apply_each(&[operation], &mut decision);
-        decision[0]
+    /// The hot path. Its arguments are scalars so that they stay in registers.
+    #[inline(always)]
+    pub(crate) fn check_under(&self, key: &[u8], cost: u64, terms: Terms<'_>) -> Decision {
+        if self.remote.is_some() || key.len() > MAX_KEY_LEN {
+            return self.apply_any(Operation {
+                key,
+                action: Action::Check { cost },
+                terms,
+            });
+        }
+        let (key_hash, reading) = (self.key_hash(key), Reading::After(&self.region.timer));
+        let era = self.era_under(terms);
+        match self.front(key_hash, &era).try_check(&era, cost, reading) {
+            Some(step) => self.conclude(&step, &era, Action::Check { cost }),
+            None => self.check_in_full(key_hash, cost, terms, reading),
+        }
+    }
+
+    #[inline(never)]
+    fn check_in_full(
+        &self,
+        key_hash: u64,
+        cost: u64,
+        terms: Terms<'_>,
+        reading: Reading<'_>,
+    ) -> Decision {
+        self.apply_hashed(key_hash, Action::Check { cost }, terms, reading)
+    }
+
+    #[inline(never)]
+    fn apply_any(&self, operation: Operation<'_>) -> Decision {
+        let Operation { key, action, terms } = operation;
+        if let Some(remote) = &self.remote {
+            let mut decision = [Decision::REFUSED];
+            remote.apply_each(self, &[operation], &mut decision);
+            decision[0]
+        } else if key.len() > MAX_KEY_LEN {
+            self.refuse(action)
+        } else {
+            self.apply_hashed(
+                self.key_hash(key),
+                action,
+                terms,
+                Reading::After(&self.region.timer),
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn apply_hashed(
+        &self,
+        key_hash: u64,
+        action: Action,
+        terms: Terms<'_>,
+        reading: Reading<'_>,
+    ) -> Decision {
+        let (table, era) = (self.table(), self.era_under(terms));
+        self.front(key_hash, &era).prefetch();
+        let now_ns = reading.ns();
+        let step = if now_ns < era.carry_until_ns {
+            table.apply_under(key_hash, &self.lineage_under(terms, &era), action, now_ns)
+        } else {
+            table.apply(&Target::new(key_hash, &era), action, now_ns)
+        };
+        self.conclude(&step, &era, action)
+    }
+
+    #[inline(always)]
+    fn conclude(&self, step: &Step, era: &Era, action: Action) -> Decision {
+        if !step.allowed {
+            self.count_denial(action);
+        }
+        step.decision(&era.limit)
     }
 
     /// Carries out independent operations in order, faster than one by one.
@@ -69,7 +133,9 @@ impl Limiter {
             batch.clear();
             for Operation { key, terms, .. } in operations.clone().take(BATCH) {
                 let key_hash = self.key_hash(if key.len() > MAX_KEY_LEN { &[] } else { key });
-                batch.push((key_hash, key_hash ^ self.aim(key_hash, terms).0.tag));
+                let era = self.era_under(terms);
+                self.front(key_hash, &era).prefetch();
+                batch.push((key_hash, key_hash ^ era.tag));
             }
             if batch.is_empty() {
                 return;
@@ -86,18 +152,25 @@ impl Limiter {
             {
                 let Operation { key, action, terms } = operation;
                 let era = self.era_under(terms);
-                let decision = if key.len() > MAX_KEY_LEN {
-                    self.refuse(action)
-                } else if let Some(decision) =
-                    grant(&Front::of(lines, key_hash ^ era.tag), &era, action, now_ns)
-                {
-                    decision
-                } else {
-                    let decision = self.apply_in_full(key_hash, terms, action, now_ns);
-                    // It may have written at a later time, and the same key may come again.
-                    now_ns = now_ns.max(self.region.timer.last_exact_ns());
-                    decision
+                let quick = match action {
+                    Action::Check { cost } if key.len() <= MAX_KEY_LEN => self
+                        .front(key_hash, &era)
+                        .try_check(&era, cost, Reading::Before(now_ns)),
+                    _ => None,
                 };
+                let decision = quick
+                    .map(|step| step.decision(&era.limit))
+                    .unwrap_or_else(|| {
+                        let decision = match action {
+                            Action::Check { cost } if key.len() <= MAX_KEY_LEN => {
+                                self.check_in_full(key_hash, cost, terms, Reading::Before(now_ns))
+                            }
+                            _ => self.apply_any(Operation { key, action, terms }),
+                        };
+                        // It may have written at a later time, and the same key may come again.
+                        now_ns = now_ns.max(self.region.timer.last_exact_ns());
+                        decision
+                    });
                 answer(first + index, decision);
             }
         }
@@ -161,7 +234,9 @@ impl Limiter {
         let mut all = ArrayVec::<_, MAX_ALL_OR_NOTHING>::new();
         for Operation { key, terms, .. } in operations {
             let key_hash = self.key_hash(key);
-            all.push((key_hash, self.aim(key_hash, *terms).0));
+            let era = self.era_under(*terms);
+            self.front(key_hash, &era).prefetch();
+            all.push((key_hash, era));
         }
         let now_ns = self.region.timer.recent_ns();
         let mut demands = ArrayVec::<_, MAX_ALL_OR_NOTHING>::new();
@@ -182,34 +257,9 @@ impl Limiter {
         Decision::REFUSED
     }
 
-    /// Starts fetching the bucket's likely line, so that reading the clock hides the wait.
     #[inline(always)]
-    fn aim(&self, key_hash: u64, terms: Terms<'_>) -> (Era, Front<'_>) {
-        let era = self.era_under(terms);
-        let front = Front::of(self.region.lines(), key_hash ^ era.tag);
-        front.prefetch();
-        (era, front)
-    }
-
-    /// Everything but a plain grant, kept out of line.
-    #[inline(never)]
-    fn apply_in_full(
-        &self,
-        key_hash: u64,
-        terms: Terms<'_>,
-        action: Action,
-        now_ns: u64,
-    ) -> Decision {
-        let (table, era) = (self.table(), self.era_under(terms));
-        let step = if now_ns < era.carry_until_ns {
-            table.apply_under(key_hash, &self.lineage_under(terms, &era), action, now_ns)
-        } else {
-            table.apply(&Target::new(key_hash, &era), action, now_ns)
-        };
-        if !step.allowed {
-            self.count_denial(action);
-        }
-        step.decision(&era.limit)
+    fn front(&self, key_hash: u64, era: &Era) -> Front<'_> {
+        Front::of(self.region.lines(), key_hash ^ era.tag)
     }
 
     #[inline]
@@ -249,16 +299,4 @@ impl Limiter {
             Terms::Default | Terms::Limit(_) => Cow::Owned(self.own.lineage().up_to(era)),
         }
     }
-}
-
-#[inline(always)]
-fn grant(front: &Front<'_>, era: &Era, action: Action, now_ns: u64) -> Option<Decision> {
-    if now_ns < era.carry_until_ns {
-        return None;
-    }
-    Some(
-        front
-            .grant(&era.limit, action, now_ns)?
-            .decision(&era.limit),
-    )
 }

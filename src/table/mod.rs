@@ -16,7 +16,7 @@ use place::Survey;
 use slot::{NOBODY, State};
 
 use crate::bucket::{Step, step};
-use crate::cell::{Cell, grant, update};
+use crate::cell::{Cell, Reading, try_check, update};
 use crate::clock::Timer;
 use crate::limit::NS_PER_MS;
 use crate::lineage::{Era, Lineage, Start};
@@ -42,6 +42,7 @@ impl Target {
     }
 
     /// [`step`], counting what is carried over. That is written even on a denial.
+    #[inline(always)]
     fn judge(&self, action: Action, stored: u64, now: u64) -> Step {
         let full_at = self.start.map_or(stored, |start| start.raise(stored));
         let mut step = step(&self.limit, action, full_at, now);
@@ -73,12 +74,13 @@ impl<'a> Table<'a> {
     }
 
     /// Carries out `action`. `now_ns` is a reading taken at any time since the caller was called.
+    #[inline(always)]
     pub(crate) fn apply(&self, target: &Target, action: Action, now_ns: u64) -> Step {
         let judge = |stored, now| target.judge(action, stored, now);
         loop {
             let step = self
                 .update(target, now_ns, judge)
-                .or_else(|| self.insert(target, action, now_ns));
+                .or_else(|| self.insert(*target, action, now_ns));
             if let Some(step) = step {
                 return step;
             }
@@ -86,7 +88,7 @@ impl<'a> Table<'a> {
     }
 
     /// Updates the bucket, if there is one.
-    #[inline]
+    #[inline(always)]
     fn update(
         &self,
         target: &Target,
@@ -112,8 +114,8 @@ impl<'a> Table<'a> {
     }
 
     /// Answers for a bucket that was missing, and places it if need be. `None` is a lost race.
-    #[inline]
-    fn insert(&self, target: &Target, action: Action, now_ns: u64) -> Option<Step> {
+    #[inline(never)]
+    fn insert(&self, target: Target, action: Action, now_ns: u64) -> Option<Step> {
         let (home, limit) = (self.home(target.id), &target.limit);
         let judge_at = |now_ns| target.judge(action, 0, limit.tick_at(now_ns));
         let unplaced = judge_at(now_ns);
@@ -242,9 +244,9 @@ impl<'a> Table<'a> {
 }
 
 impl Front<'_> {
-    /// The common case of [`Table::apply`]: a plain grant from a bucket that is in this line.
+    /// The common case of [`Table::apply`]: a check on a bucket in this line that inherits nothing.
     #[inline(always)]
-    pub(crate) fn grant(&self, limit: &Limit, action: Action, now_ns: u64) -> Option<Step> {
-        grant(&self.find()?, limit, action, now_ns)
+    pub(crate) fn try_check(&self, era: &Era, cost: u64, reading: Reading<'_>) -> Option<Step> {
+        try_check(&self.find()?, &era.limit, cost, reading, era.carry_until_ns)
     }
 }
