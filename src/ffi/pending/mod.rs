@@ -59,11 +59,22 @@ impl spile_pending {
     pub(crate) fn watch(
         mailbox: &Arc<Mailbox>,
         tag: u64,
-        mut pending: Pending,
+        pending: Pending,
         context: Box<dyn Any + Send>,
     ) -> *mut Self {
+        Self::watch_through(mailbox, tag, pending, |waker| (waker, context))
+    }
+
+    /// For a call that also waits for something else. `relay` is given the waker that reports the
+    /// tag, and returns the one for `pending` to wake, and the context.
+    pub(crate) fn watch_through(
+        mailbox: &Arc<Mailbox>,
+        tag: u64,
+        mut pending: Pending,
+        relay: impl FnOnce(Waker) -> (Waker, Box<dyn Any + Send>),
+    ) -> *mut Self {
         let ticket = mailbox.ticket(tag);
-        let waker = Waker::from(Arc::clone(&ticket));
+        let (waker, context) = relay(Waker::from(Arc::clone(&ticket)));
         if Pin::new(&mut pending)
             .poll(&mut Context::from_waker(&waker))
             .is_ready()
