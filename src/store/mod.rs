@@ -24,3 +24,7 @@ pub use backend::{Connection, Store, StoreError};
 pub use pending::{Pending, Started};
 pub(crate) use remote::{Mode, Remote};
 pub use request::{BucketKey, Reply, Request, Write};
+
+#[cfg(all(doctest, feature = "redis"))]
+#[doc = include_str!("../../docs/redis.md")]
+struct Manual;

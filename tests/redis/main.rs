@@ -7,6 +7,12 @@ mod cases;
 mod servers;
 
 mod answers;
+mod c_calls;
+mod custom;
+mod failures;
+mod host;
+mod opening;
+mod traffic;
 
 use spile::{Builder, Limit, Limiter};
 
@@ -25,4 +31,11 @@ fn builder(url: &str, limit: Limit) -> Builder {
 
 fn open(url: &str, burst: u32) -> Limiter {
     builder(url, slow(burst)).build().unwrap()
+}
+
+/// Waits until the limiter has a connection, which under load can take longer than its timeout.
+fn wait_for_service(limiter: &Limiter) {
+    servers::wait_until("the store answers", || {
+        !limiter.peek("any key", 1).degraded()
+    });
 }

@@ -40,9 +40,18 @@ impl Cluster {
         format!("redis+cluster://{}", addresses(&self.nodes))
     }
 
+    /// Adds a master without slots, and returns its index.
+    pub fn add_node(&mut self) -> usize {
+        self.join(Server::start_with(self.program, SETTINGS));
+        let index = self.nodes.len() - 1;
+        (0..=index).for_each(|node| self.wait_for("CLUSTER NODES", &self.id(node)));
+        self.wait_for("CLUSTER INFO", "cluster_state:ok");
+        index
+    }
+
     /// Adds a replica as the last node.
     pub fn add_replica(&mut self, master: usize) {
-        self.join(Server::start_with(self.program, SETTINGS));
+        self.add_node();
         let (replica, master) = (self.nodes.last().unwrap(), self.id(master));
         wait_until("the replica knows its master", || {
             replica
