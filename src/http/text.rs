@@ -8,6 +8,16 @@ use std::path::Path;
 use super::mistake::{line_at, suggestion};
 use super::{Config, MAX_FILE_BYTES};
 
+/// What is most often added at the end of a file, where TOML reads it as part of the last rule.
+const TOP_FIELDS: [&str; 6] = [
+    "store",
+    "trusted_proxies",
+    "exempt",
+    "headers",
+    "status",
+    "body",
+];
+
 pub(super) fn read_file(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     // A watched path that became a FIFO must not hang the request that looks at it.
@@ -73,6 +83,9 @@ fn explain(message: &str) -> String {
     let advice = match suggestion(typed, names.clone()) {
         _ if matches!(typed, "rate" | "burst" | "key") && expected.contains("`default`") => {
             "it belongs under [default]".into()
+        }
+        _ if TOP_FIELDS.contains(&typed) && !expected.contains("`default`") => {
+            "it belongs at the top, above the first [section]".into()
         }
         Some(nearest) => format!("did you mean `{nearest}`?"),
         None => format!(

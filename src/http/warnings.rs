@@ -49,7 +49,7 @@ impl Warnings {
 
     pub fn reload_failed(&self, cause: impl std::fmt::Display) {
         self.reload_error.store(Some(Arc::new(format!(
-            "{cause}; the old policy stays in force"
+            "the old policy stays in force: {cause}"
         ))));
         // Pairs with `take`, which must then find the message.
         self.waiting.fetch_or(Warning::ReloadFailed.bit(), AcqRel);

@@ -1,7 +1,10 @@
 //! Short ways to open a policy and send it requests.
 
+use std::path::PathBuf;
+
 use spile::Clock;
 use spile::http::{Header, Options, Policy, Request, Rules, Verdict};
+use tempfile::TempDir;
 
 pub const PEER: &str = "192.0.2.1:4000";
 
@@ -53,4 +56,26 @@ pub fn header(verdict: &Verdict, name: &str) -> Option<String> {
 
 pub fn set_ms(policy: &Policy, ms: u64) {
     policy.limiter().set_time(ms * 1_000_000).unwrap();
+}
+
+/// A policy file in a folder of its own.
+pub struct PolicyFile {
+    pub path: PathBuf,
+    _folder: TempDir,
+}
+
+impl PolicyFile {
+    pub fn new(toml: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let file = Self {
+            path: folder.path().join("spile.toml"),
+            _folder: folder,
+        };
+        file.write(toml);
+        file
+    }
+
+    pub fn write(&self, toml: &str) {
+        std::fs::write(&self.path, toml).unwrap();
+    }
 }
