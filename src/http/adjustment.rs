@@ -1,6 +1,4 @@
 //! Changing what a request cost, after it was decided.
-//!
-//! The buckets are worked out from the request again, so a verdict need not keep any keys.
 
 use super::loaded::{Batch, Loaded};
 use super::operations::Operations;

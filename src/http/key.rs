@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use arrayvec::ArrayVec;
 use siphasher::sip::SipHasher13;
 use smallvec::SmallVec;
 
@@ -203,6 +204,21 @@ impl Key {
             }
         }
         true
+    }
+
+    /// The values that [`write`](Self::write) put in `bucket`.
+    pub(super) fn values<'a>(&self, bucket: &'a [u8]) -> ArrayVec<&'a [u8], MAX_KEY_CHOICES> {
+        let mut rest = &bucket[size_of::<u64>()..];
+        if self.sources.len() == 1 {
+            return [rest].into_iter().collect();
+        }
+        let mut values = ArrayVec::new();
+        while let Some((before, length)) = rest.split_last_chunk() {
+            let value;
+            (rest, value) = before.split_at(before.len() - u32::from_le_bytes(*length) as usize);
+            values.insert(0, value);
+        }
+        values
     }
 }
 

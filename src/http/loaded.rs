@@ -1,5 +1,6 @@
 //! One version of a policy, tied to a limiter.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
 use arrayvec::ArrayVec;
@@ -7,7 +8,7 @@ use arrayvec::ArrayVec;
 use super::MAX_OPERATIONS;
 use super::operations::{Demand, Operations};
 use super::rules::{Quota, Rules};
-
+use crate::metrics::RuleId;
 use crate::{Action, Limiter, Lineage, Operation, Terms};
 
 /// What goes to the store in one call.
@@ -17,6 +18,8 @@ pub(super) struct Loaded {
     pub rules: Rules,
     /// One for each of the rules' quotas.
     pub lineages: Vec<Lineage>,
+    /// One for each rule.
+    pub counters: Vec<RuleId>,
 }
 
 impl Loaded {
@@ -32,8 +35,16 @@ impl Loaded {
             None => Lineage::new(quota.limit),
         };
         let lineages = rules.quotas.iter().enumerate().map(lineage).collect();
-
-        Self { rules, lineages }
+        let counters = rules
+            .rules
+            .iter()
+            .map(|rule| limiter.rule(&rule.name))
+            .collect();
+        Self {
+            rules,
+            lineages,
+            counters,
+        }
     }
 
     #[inline]
@@ -64,30 +75,51 @@ impl Loaded {
 /// For each new quota, the old one of the same rule and plan that it takes the place of.
 ///
 /// A rule's limits have no names and may be reordered, so they are told apart by likeness. An
-/// unchanged limit is its own ancestor. A changed one follows, of the limits that are gone, one with
-/// the same key if it can, and the one nearest in the time it takes to refill.
+/// unchanged limit is its own ancestor. The rest are paired off with those that are gone.
 fn ancestors(new: &[Quota], old: &[Quota]) -> Vec<Option<usize>> {
     let identity = |quota: &Quota| (quota.id, quota.keys_id, quota.limit);
-    let unchanged: HashMap<_, _> = old.iter().map(identity).zip(0..).collect();
-    let kept: HashSet<_> = new.iter().map(identity).collect();
+    let distinct =
+        |quotas: &[Quota]| -> HashMap<_, usize> { quotas.iter().map(identity).zip(0..).collect() };
+    let (new_ones, mut ancestors) = (distinct(new), distinct(old));
     let mut gone: HashMap<u64, Vec<usize>> = HashMap::new();
     for (index, quota) in old.iter().enumerate() {
-        if !kept.contains(&identity(quota)) && unchanged[&identity(quota)] == index {
+        if !new_ones.contains_key(&identity(quota)) && ancestors[&identity(quota)] == index {
             gone.entry(quota.id).or_default().push(index);
         }
     }
+    let mut pairs = Vec::new();
+    for (changed, &index) in new_ones
+        .iter()
+        .filter(|(changed, _)| !ancestors.contains_key(changed))
+    {
+        let candidates = gone
+            .get(&changed.0)
+            .into_iter()
+            .flatten()
+            .take(MAX_OPERATIONS);
+        pairs.extend(candidates.map(|&gone| (unlikeness(&new[index], &old[gone]), index, gone)));
+    }
+    pairs.sort_unstable();
+    let mut followed = HashSet::new();
+    for (_, index, gone) in pairs {
+        if let Entry::Vacant(place) = ancestors.entry(identity(&new[index]))
+            && followed.insert(gone)
+        {
+            place.insert(gone);
+        }
+    }
+    new.iter()
+        .map(|quota| ancestors.get(&identity(quota)).copied())
+        .collect()
+}
+
+/// Another key counts most. After that, how far apart the times to refill are, as a ratio.
+fn unlikeness(new: &Quota, old: &Quota) -> (bool, bool, u64) {
     let refill = |quota: &Quota| quota.limit.refill_time().as_secs_f64().max(1e-9).ln();
-    let ancestor = |quota: &Quota| {
-        let distance = |&index: &usize| {
-            let old: &Quota = &old[index];
-            (
-                old.keys_id != quota.keys_id,
-                old.limit != quota.limit,
-                (refill(old) - refill(quota)).abs().to_bits(),
-            )
-        };
-        let nearest = || gone.get(&quota.id)?.iter().copied().min_by_key(distance);
-        unchanged.get(&identity(quota)).copied().or_else(nearest)
-    };
-    new.iter().map(ancestor).collect()
+    // Floats that are not negative sort as their bits do.
+    (
+        new.keys_id != old.keys_id,
+        new.limit != old.limit,
+        (refill(new) - refill(old)).abs().to_bits(),
+    )
 }

@@ -30,6 +30,7 @@ mod operations;
 mod options;
 mod path;
 mod pattern;
+mod pending;
 mod policy;
 mod prepared;
 mod proxies;
@@ -61,7 +62,7 @@ pub use results::RuleResult;
 pub use rules::{Needs, Rule, RuleLimit, Rules, Scope};
 pub use verdict::Verdict;
 #[cfg(feature = "ffi")]
-pub(crate) use {adjustment::Adjustment, policy::Version, verdict::Taken};
+pub(crate) use {adjustment::Adjustment, pending::Asked, policy::Version, verdict::Taken};
 
 use crate::{Error, ErrorKind};
 

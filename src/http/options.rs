@@ -3,6 +3,7 @@
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
@@ -10,7 +11,7 @@ use super::loaded::Loaded;
 use super::warnings::Warnings;
 use super::watch::{Stamp, Watch};
 use super::{Policy, Rules, invalid};
-use crate::{Access, Clock, Error};
+use crate::{Access, Clock, Error, WhenFull};
 
 /// How to open a policy. What is set here overrides what the policy says, after a reload too.
 #[derive(Clone, Default)]
@@ -23,6 +24,10 @@ pub struct Options {
     pub clock: Option<Clock>,
     /// Another capacity.
     pub capacity: Option<u64>,
+    /// Another answer to a full table.
+    pub when_full: Option<WhenFull>,
+    /// Another deadline for Redis.
+    pub timeout: Option<Duration>,
     /// What opening may do to a table file.
     pub access: Access,
     /// Pick up changes to the policy's file within two seconds.

@@ -30,10 +30,9 @@ fn without_origin(target: &[u8]) -> &[u8] {
     };
     let (scheme, rest) = target.split_at(slash);
     match rest.strip_prefix(b"//") {
-        Some(rest) if scheme.ends_with(b":") => {
-            memchr::memchr(b'/', rest).map_or(b"/", |slash| &rest[slash..])
-        }
-        _ => target,
+        _ if !scheme.ends_with(b":") => target,
+        Some(rest) => memchr::memchr(b'/', rest).map_or(b"/", |slash| &rest[slash..]),
+        None => rest,
     }
 }
 

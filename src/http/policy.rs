@@ -191,19 +191,14 @@ impl Policy {
     ) -> Verdict {
         let judgement = Judgement::new(&loaded.rules, operations, decisions);
         self.warnings.raise_once(operations.warnings);
-
+        super::results::count(&self.limiter, &loaded, operations, &judgement);
         Verdict { loaded, judgement }
     }
 
     pub(crate) fn adjust(&self, request: &Request, adjustment: Adjustment) {
-        let loaded = self.loaded.load();
-        let mut operations = Operations::new();
-        operations.fill(&loaded.rules, request);
-        let batch = adjustment.batch(&loaded, &operations);
-        self.limiter.apply_each(
-            &batch,
-            &mut [Decision::default(); MAX_OPERATIONS][..batch.len()],
-        );
+        if let Some(call) = self.start_adjustment(request, adjustment) {
+            self.finish_adjustment(call);
+        }
     }
 }
 

@@ -79,6 +79,11 @@ impl Networks {
         self.networks.is_empty() && !self.unix
     }
 
+    /// Whether the set holds `address`.
+    pub fn holds(&self, address: IpAddr) -> bool {
+        self.contains(Hop::Address(address.to_canonical()))
+    }
+
     #[inline]
     pub(super) fn contains(&self, hop: Hop) -> bool {
         match hop {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::loaded::Loaded;
+use super::settings::Settings;
 use super::watch::{Stamp, Watch};
 use super::{Policy, Rule, Rules, Scope, Source, invalid};
 use crate::Error;
@@ -18,6 +19,8 @@ pub enum Restriction {
     NoUser = 1,
     /// Its store says only yes or no, to one limit of cost 1 at a time.
     SingleLimits = 2,
+    /// It runs as several processes, each of which would get a limit of its own from `memory`.
+    SharedStore = 4,
 }
 
 impl Policy {
@@ -48,7 +51,7 @@ impl Policy {
 
     /// Fails if the policy needs what `restriction` rules out. Later reloads then do too.
     pub fn restrict(&self, restriction: Restriction) -> Result<(), Error> {
-        restriction.check(&self.loaded.load().rules)?;
+        restriction.check(&self.loaded.load().rules, &self.settings)?;
         self.restrictions.fetch_or(restriction as u8, SeqCst);
         Ok(())
     }
@@ -65,9 +68,9 @@ impl Policy {
             )));
         }
         let restrictions = self.restrictions.load(SeqCst);
-        for restriction in [Restriction::NoUser, Restriction::SingleLimits] {
+        for restriction in Restriction::ALL {
             if restrictions & restriction as u8 != 0 {
-                restriction.check(&rules)?;
+                restriction.check(&rules, &self.settings)?;
             }
         }
         Ok(rules)
@@ -101,7 +104,15 @@ impl Policy {
 }
 
 impl Restriction {
-    fn check(self, rules: &Rules) -> Result<(), Error> {
+    pub(crate) const ALL: [Self; 3] = [Self::NoUser, Self::SingleLimits, Self::SharedStore];
+
+    fn check(self, rules: &Rules, settings: &Settings) -> Result<(), Error> {
+        if self == Self::SharedStore && rules.enabled && settings.is_private() {
+            return Err(invalid(
+                "the `memory` store would give each worker process a limit of its own; \
+                 leave `store` out, or give a file's path or a Redis URL",
+            ));
+        }
         let limiting = rules.rules.iter().filter(|rule| !rule.limits.is_empty());
         let is_stacked =
             |rule: &Rule| rule.scope == Scope::Always && limiting.clone().nth(1).is_some();

@@ -143,6 +143,11 @@ impl Rules {
         &self.proxies.trusted
     }
 
+    /// The header that trusted proxies put the client's address in, in lower case.
+    pub fn forwarded_header(&self) -> &str {
+        &self.proxies.header
+    }
+
     /// The policy's `store`, which may hold a password.
     pub fn store(&self) -> Option<&str> {
         self.settings.store.as_deref()

@@ -57,6 +57,8 @@ impl Settings {
         let mut settings = self.clone();
         settings.clock = options.clock.unwrap_or(self.clock);
         settings.capacity = options.capacity.or(self.capacity);
+        settings.when_full = options.when_full.unwrap_or(self.when_full);
+        settings.timeout = options.timeout.or(self.timeout);
         // A test must not reach the live store by accident.
         let is_test = settings.clock == Clock::Manual || options.enabled == Some(false);
         if let Some(store) = options.store.clone().or(is_test.then(|| "memory".into())) {
@@ -145,6 +147,13 @@ impl Settings {
             builder = builder.timeout(timeout);
         }
         builder.build()
+    }
+
+    /// Whether each process has buckets of its own.
+    pub fn is_private(&self) -> bool {
+        self.store
+            .as_deref()
+            .is_some_and(|store| matches!(Store::of(Path::new(store)), Ok(Store::Memory)))
     }
 
     /// The first field in which `other` differs.

@@ -1,7 +1,7 @@
 //! Reads a policy's text, and says where in it a mistake is.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -20,12 +20,16 @@ const TOP_FIELDS: [&str; 6] = [
 
 pub(super) fn read_file(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
-    // A watched path that became a FIFO must not hang the request that looks at it.
-    File::options()
+    // Opening a FIFO would hang without O_NONBLOCK, and reading one again would give an empty policy.
+    let opened = File::options()
         .read(true)
         .custom_flags(libc::O_NONBLOCK)
-        .open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .open(path);
+    opened
+        .and_then(|file| match file.metadata()?.is_file() {
+            true => file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes),
+            false => Err(io::Error::other("it is not a regular file")),
+        })
         .map_err(|cause| format!("cannot read the policy: {cause}"))?;
     check_size(&bytes)?;
     String::from_utf8(bytes).map_err(|error| {

@@ -456,7 +456,7 @@ fn a_bad_call_fails_and_reads_as_a_denial() {
         SPILE_ERROR_NULL
     );
     assert_eq!(
-        unsafe { spile_policy_restrict(policy.0, 2, null_mut()) },
+        unsafe { spile_policy_restrict(policy.0, 3, null_mut()) },
         SPILE_ERROR_ARGUMENT
     );
     assert_eq!(

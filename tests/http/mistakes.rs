@@ -236,7 +236,7 @@ fn a_file_that_is_not_a_policy_is_named() {
         Rules::load(folder.path())
             .unwrap_err()
             .to_string()
-            .contains("Is a directory")
+            .contains("not a regular file")
     );
     assert!(
         Rules::load(folder.path().join("none"))

@@ -70,6 +70,7 @@ fn both_readings_apply() {
             ("/files/../login", "0 4"),
             ("http://example.com/login?a", "0"),
             ("http://example.com", "default"),
+            ("http:/login", "0"),
             ("*", "default"),
             ("/Admin/x", "1"),
             ("/admin/x", "1 default"),

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use spile::http::{Options, Policy};
+use spile::http::{Options, Policy, Restriction};
 use spile::{Access, Clock};
 
 use crate::support::{PolicyFile, admitted, get};
@@ -131,4 +131,24 @@ fn a_successor_with_other_settings_still_inherits_spent_tokens() {
         ),
         2
     );
+}
+
+#[test]
+fn a_host_with_workers_refuses_a_private_store() {
+    for (top, fits) in [
+        ("", true),
+        ("store = 'Memory'", false),
+        ("clock = 'manual'", false),
+        ("store = 'memory'\nenabled = false", true),
+    ] {
+        let file = PolicyFile::new(&format!("{top}\n{THREE}"));
+        assert_eq!(
+            Policy::load(&file.path)
+                .unwrap()
+                .restrict(Restriction::SharedStore)
+                .is_ok(),
+            fits,
+            "{top}"
+        );
+    }
 }

@@ -39,6 +39,8 @@ pub const SPILE_FORMAT_JSON: u32 = 1;
 pub const SPILE_RESTRICT_NO_USER: u32 = 0;
 /// The host's store says only yes or no, to one limit of cost 1 at a time.
 pub const SPILE_RESTRICT_SINGLE_LIMITS: u32 = 1;
+/// The host runs as several processes, so the "memory" store would multiply each limit.
+pub const SPILE_RESTRICT_SHARED_STORE: u32 = 2;
 
 /// The most different headers that a policy reads.
 pub const SPILE_MAX_NEEDED_HEADERS: usize = 32;
@@ -205,7 +207,7 @@ pub unsafe extern "C" fn spile_policy_update(
     })
 }
 
-/// Says what the host cannot do, as a SPILE_RESTRICT value. This fails, naming the rule, if the
+/// Says what the host cannot do, as a SPILE_RESTRICT value. This fails, naming the cause, if the
 /// policy asks for it, and so does any later reload that would.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_policy_restrict(
@@ -214,11 +216,7 @@ pub unsafe extern "C" fn spile_policy_restrict(
     error: *mut spile_error,
 ) -> spile_status {
     guard_with(error, || {
-        let restriction = choice(
-            "restriction",
-            restriction,
-            &[Restriction::NoUser, Restriction::SingleLimits],
-        )?;
+        let restriction = choice("restriction", restriction, &Restriction::ALL)?;
         Ok(spile_policy::get(policy)?.restrict(restriction)?)
     })
 }

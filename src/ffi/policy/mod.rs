@@ -8,6 +8,8 @@ pub mod verdict;
 
 pub mod decide;
 
+pub mod start;
+
 pub mod steps;
 
 pub mod respond;
