@@ -122,6 +122,9 @@
 // The host's store says only yes or no, to one limit of cost 1 at a time.
 #define SPILE_RESTRICT_SINGLE_LIMITS 1
 
+// The host runs as several processes, so the "memory" store would multiply each limit.
+#define SPILE_RESTRICT_SHARED_STORE 2
+
 // The most different headers that a policy reads.
 #define SPILE_MAX_NEEDED_HEADERS 32
 
@@ -989,7 +992,7 @@ spile_status spile_policy_update(const struct spile_policy *policy,
                                  uint32_t format,
                                  struct spile_error *error);
 
-// Says what the host cannot do, as a SPILE_RESTRICT value. This fails, naming the rule, if the
+// Says what the host cannot do, as a SPILE_RESTRICT value. This fails, naming the cause, if the
 // policy asks for it, and so does any later reload that would.
 spile_status spile_policy_restrict(const struct spile_policy *policy,
                                    uint32_t restriction,
@@ -1043,6 +1046,64 @@ spile_status spile_policy_charge_packed(const struct spile_policy *policy,
                                         const void *request,
                                         size_t request_len,
                                         uint64_t tokens);
+
+// spile_policy_decide without blocking. If `*pending` is NULL afterwards, as it always is on a
+// table, the verdict is filled in. Otherwise `queue` will report `tag`.
+spile_status spile_policy_start(const struct spile_policy *policy,
+                                const struct spile_queue *queue,
+                                uint64_t tag,
+                                const struct spile_request *request,
+                                struct spile_verdict *verdict,
+                                struct spile_pending **pending);
+
+// The same for a packed request.
+spile_status spile_policy_start_packed(const struct spile_policy *policy,
+                                       const struct spile_queue *queue,
+                                       uint64_t tag,
+                                       const void *request,
+                                       size_t request_len,
+                                       struct spile_verdict *verdict,
+                                       struct spile_pending **pending);
+
+// spile_policy_refund without blocking, in the same way.
+spile_status spile_policy_start_refund(const struct spile_policy *policy,
+                                       const struct spile_queue *queue,
+                                       uint64_t tag,
+                                       const struct spile_request *request,
+                                       uint32_t taken,
+                                       struct spile_pending **pending);
+
+// The same for a packed request.
+spile_status spile_policy_start_refund_packed(const struct spile_policy *policy,
+                                              const struct spile_queue *queue,
+                                              uint64_t tag,
+                                              const void *request,
+                                              size_t request_len,
+                                              uint32_t taken,
+                                              struct spile_pending **pending);
+
+// spile_policy_charge without blocking, in the same way.
+spile_status spile_policy_start_charge(const struct spile_policy *policy,
+                                       const struct spile_queue *queue,
+                                       uint64_t tag,
+                                       const struct spile_request *request,
+                                       uint64_t tokens,
+                                       struct spile_pending **pending);
+
+// The same for a packed request.
+spile_status spile_policy_start_charge_packed(const struct spile_policy *policy,
+                                              const struct spile_queue *queue,
+                                              uint64_t tag,
+                                              const void *request,
+                                              size_t request_len,
+                                              uint64_t tokens,
+                                              struct spile_pending **pending);
+
+// Finishes a call that `policy` started, and frees `pending` whatever the status. It blocks only if
+// the call's tag has not been reported. A refund or a charge has no verdict, so pass NULL for it.
+spile_status spile_policy_finish(const struct spile_policy *policy,
+                                 struct spile_pending *pending,
+                                 struct spile_verdict *verdict);
 
 // The first step of a decision, for a host that has a store of its own. It touches no store, and
 // writes `*count` checks to `checks`, which needs room for SPILE_MAX_CHECKS. Make them in order,
