@@ -7,6 +7,8 @@ use super::entry::Entry;
 /// Each text is as logged (see [`unescape`]), and empty where the line has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Details<'a> {
+    /// The client.
+    pub peer: &'a [u8],
     /// The virtual host before the client, as in Apache's `vhost_combined`.
     pub host: &'a [u8],
     /// The name given in basic authentication.
@@ -33,6 +35,7 @@ impl<'a> Entry<'a> {
         let prefix = self.before_client.trim_ascii();
         let (_ident, user) = split_word(self.after_client.trim_ascii());
         Details {
+            peer: self.client_text,
             host: if prefix.contains(&b' ') { b"" } else { prefix },
             user: present(user),
             method,

@@ -17,7 +17,7 @@ pub enum Client<'a> {
     /// The peer's address.
     Address(IpAddr),
     /// A host name, where the server looks them up, or nginx's `unix:`.
-    Name(&'a [u8]),
+    Name(&'a str),
 }
 
 /// A request. Its texts are as logged, with the server's escapes.
@@ -28,6 +28,7 @@ pub struct Entry<'a> {
     /// Who sent it.
     pub client: Client<'a>,
     pub(super) before_client: &'a [u8],
+    pub(super) client_text: &'a [u8],
     pub(super) after_client: &'a [u8],
     pub(super) after_time: &'a [u8],
 }
@@ -56,6 +57,7 @@ impl LineParser {
             time_ns,
             client,
             before_client: &head[..start],
+            client_text: &head[start..end],
             after_client: &head[end..],
             after_time,
         })
@@ -72,8 +74,12 @@ fn find_client(head: &[u8]) -> Option<(Client<'_>, usize, usize)> {
         let end = start + word.len();
         if word == b"-" {
             return last_address.or_else(|| {
-                let name = &head[last_word.clone()];
-                is_host_name(name).then_some((Client::Name(name), last_word.start, last_word.end))
+                let name = str::from_utf8(&head[last_word.clone()]).ok()?;
+                is_host_name(name.as_bytes()).then_some((
+                    Client::Name(name),
+                    last_word.start,
+                    last_word.end,
+                ))
             });
         }
         if let Some(address) = address::parse(word) {

@@ -12,7 +12,7 @@ fn client_before(head: &str) -> Option<String> {
     assert_eq!(entry.time_ns, TIME_NS);
     Some(match entry.client {
         Client::Address(address) => address.to_string(),
-        Client::Name(name) => String::from_utf8_lossy(name).into(),
+        Client::Name(name) => name.into(),
     })
 }
 
@@ -79,6 +79,7 @@ fn details_survive_escaped_quotes() {
     );
     let entry = LineParser::default().parse(line.as_bytes()).unwrap();
     let expected = Details {
+        peer: b"192.0.2.1",
         host: b"example.com:443",
         user: b"Ann Lee",
         method: b"GET",
@@ -96,7 +97,14 @@ fn what_is_not_http_has_no_details() {
     for rest in [r#""\x16\x03 \x01" 400 0"#, r#""-" 408 0"#, r#""\"#, ""] {
         let line = format!("192.0.2.1 - - {TIME} {rest}");
         let entry = LineParser::default().parse(line.as_bytes()).unwrap();
-        assert_eq!(entry.details(), Details::default(), "{rest}");
+        assert_eq!(
+            entry.details(),
+            Details {
+                peer: b"192.0.2.1",
+                ..Details::default()
+            },
+            "{rest}"
+        );
     }
 }
 
