@@ -21,6 +21,11 @@ fn generate_header() {
         cpp_compat: true,
         usize_is_size_t: true,
         documentation_style: cbindgen::DocumentationStyle::C99,
+        export: cbindgen::ExportConfig {
+            // Calls take it as bytes, so no signature names it.
+            include: vec!["spile_packed_operation".to_owned()],
+            ..Default::default()
+        },
         ..Default::default()
     };
     cbindgen::Builder::new()

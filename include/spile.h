@@ -15,13 +15,15 @@
 // - A key is a pointer and a length: any bytes, up to SPILE_MAX_KEY_LEN. The pointer may be NULL
 //   when the length is 0. Other text is NUL-terminated, unless it comes with a length.
 // - No other pointer may be NULL unless its call says so. No pointer is kept after a call returns
-//   unless its call says so.
+//   unless its call says so. What a call writes may not overlap what it reads.
 // - Enumerations are plain integers, and a value that is not listed is an error.
 // - Zero a struct before filling it in: zero is each field's default. A struct that starts with
-//   `size` needs sizeof there, and may gain fields at its end. Others grow into `reserved`.
+//   `size` needs sizeof there, and may gain fields at its end. Others keep their size, and grow
+//   only into `reserved`.
 // - Threads may share a handle, but may not free it while another is using it.
-// - No call aborts or unwinds. A check on a table in memory or in a file does not allocate, lock
-//   or block. Do not cancel a thread while it is inside a call.
+// - No argument makes a call abort or unwind. A table that does not fit in memory is an error, but
+//   if malloc itself fails, the process aborts. A check on a table in memory or in a file does not
+//   allocate, lock or block. Do not cancel a thread, or longjmp, out of a call.
 
 #ifndef SPILE_H
 #define SPILE_H
@@ -585,6 +587,20 @@ typedef struct spile_report {
   size_t body_len;
 } spile_report;
 
+// An operation with no pointers in it. Its key follows at once, and it need not be aligned.
+typedef struct spile_packed_operation {
+  // The cost, or how many tokens to move.
+  uint64_t tokens;
+  // For SPILE_ACTION_RESERVE.
+  uint64_t max_wait_ns;
+  // A SPILE_ACTION value.
+  uint32_t action;
+  // How many bytes of key follow.
+  uint32_t key_len;
+  // Zeros for the limiter's own.
+  struct spile_limit limit;
+} spile_packed_operation;
+
 // The call did its work. Its answer may still be a denial.
 #define SPILE_OK 0
 
@@ -697,7 +713,8 @@ spile_status spile_limiter_set_time(const struct spile_limiter *limiter,
 // Whether the store is on another host, so that a call can block for up to the timeout.
 bool spile_limiter_is_remote(const struct spile_limiter *limiter);
 
-// Returns SPILE_OK if the store has never failed, and otherwise its latest failure.
+// Returns SPILE_OK if the store has never failed, and otherwise its latest failure. An outage does
+// not fail a check, which `on_store_error` answers with `degraded` set.
 spile_status spile_limiter_last_error(const struct spile_limiter *limiter,
                                       struct spile_error *error);
 
@@ -742,7 +759,8 @@ spile_status spile_limiter_reserve(const struct spile_limiter *limiter,
                                    const struct spile_limit *limit,
                                    struct spile_decision *decision);
 
-// Reserves, and if that is granted sleeps until the tokens are there.
+// Reserves, and if that is granted sleeps until the tokens are there. A signal does not end the
+// sleep: to be interrupted, reserve and then sleep in your own way.
 spile_status spile_limiter_wait(const struct spile_limiter *limiter,
                                 const char *key,
                                 size_t key_len,
@@ -814,7 +832,8 @@ spile_status spile_limiter_check_packed(const struct spile_limiter *limiter,
                                         const struct spile_limit *limit,
                                         struct spile_decision *decisions);
 
-// Carries out `count` independent operations in order, and fills in `count` decisions.
+// Carries out `count` independent operations in order, and fills in `count` decisions. A key that
+// is too long is denied for good. Any other fault in one fails the call, and none is carried out.
 spile_status spile_limiter_apply_each(const struct spile_limiter *limiter,
                                       const struct spile_operation *operations,
                                       size_t count,
@@ -825,7 +844,8 @@ spile_status spile_limiter_apply_each(const struct spile_limiter *limiter,
 //
 // `decision` is that of the bucket that denied with the longest wait, or else of the one with the
 // longest reservation or the fewest tokens left. `denied_by` gets that bucket's position, or
-// SPILE_NONE, and may be NULL.
+// SPILE_NONE, and may be NULL. If one operation fails the call, as a key that is too long does,
+// `denied_by` gets its position.
 spile_status spile_limiter_check_all(const struct spile_limiter *limiter,
                                      const struct spile_operation *operations,
                                      size_t count,
@@ -841,7 +861,7 @@ spile_status spile_limiter_apply_all(const struct spile_limiter *limiter,
                                      size_t *denied_by);
 
 // Fills in `lineage` with `limit`, in force from now on. Spent tokens carry over from `earlier`,
-// which may be NULL or the same as `lineage`.
+// which may be NULL or the same as `lineage`. A failure leaves `lineage` as it was.
 spile_status spile_limiter_succeed(const struct spile_limiter *limiter,
                                    const struct spile_lineage *earlier,
                                    const struct spile_limit *limit,

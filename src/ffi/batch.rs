@@ -163,7 +163,8 @@ pub unsafe extern "C" fn spile_limiter_check_packed(
     })
 }
 
-/// Carries out `count` independent operations in order, and fills in `count` decisions.
+/// Carries out `count` independent operations in order, and fills in `count` decisions. A key that
+/// is too long is denied for good. Any other fault in one fails the call, and none is carried out.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_limiter_apply_each(
     limiter: *const spile_limiter,
@@ -185,7 +186,8 @@ pub unsafe extern "C" fn spile_limiter_apply_each(
 ///
 /// `decision` is that of the bucket that denied with the longest wait, or else of the one with the
 /// longest reservation or the fewest tokens left. `denied_by` gets that bucket's position, or
-/// SPILE_NONE, and may be NULL.
+/// SPILE_NONE, and may be NULL. If one operation fails the call, as a key that is too long does,
+/// `denied_by` gets its position.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_limiter_check_all(
     limiter: *const spile_limiter,
@@ -194,6 +196,8 @@ pub unsafe extern "C" fn spile_limiter_check_all(
     decision: *mut spile_decision,
     denied_by: *mut usize,
 ) -> spile_status {
+    let mut unwanted = 0;
+    let denied_by = output(denied_by, 0).unwrap_or(&mut unwanted);
     super::operations::answer(decision, || {
         let mut decisions = ArrayVec::new();
         let denied_by = apply_all(limiter, operations, count, &mut decisions, denied_by)?;
@@ -228,15 +232,13 @@ unsafe fn apply_all(
     first: *const spile_operation,
     count: usize,
     decisions: &mut ArrayVec<Decision, SPILE_MAX_ALL_OR_NOTHING>,
-    denied_by: *mut usize,
+    position: &mut usize,
 ) -> Result<Option<usize>, Failure> {
-    let position = output(denied_by, 0);
     let mut operations = ArrayVec::new();
-    spile_operation::get_all(first, count, &mut operations)?;
+    spile_operation::get_all(first, count, &mut operations)
+        .inspect_err(|_| *position = operations.len())?;
     decisions.extend(std::iter::repeat_n(Decision::REFUSED, count));
     let denied_by = spile_limiter::get(limiter)?.apply_all(&operations, decisions);
-    if let Ok(position) = position {
-        *position = denied_by.unwrap_or(SPILE_NONE);
-    }
+    *position = denied_by.unwrap_or(SPILE_NONE);
     Ok(denied_by)
 }

@@ -17,6 +17,7 @@ pub struct spile_bucket {
 }
 
 const _: () = assert!(size_of::<spile_bucket>() >= size_of::<Bucket>());
+const _: () = assert!(align_of::<spile_bucket>() >= align_of::<Bucket>());
 
 impl spile_bucket {
     #[inline(always)]

@@ -20,6 +20,7 @@ pub struct spile_limit {
 }
 
 const _: () = assert!(size_of::<spile_limit>() == size_of::<Limit>());
+const _: () = assert!(align_of::<spile_limit>() >= align_of::<Limit>());
 
 /// The terms of a limit, for display.
 #[repr(C)]

@@ -122,7 +122,8 @@ pub unsafe extern "C" fn spile_limiter_is_remote(limiter: *const spile_limiter) 
     spile_limiter::get(limiter).is_ok_and(Limiter::is_remote)
 }
 
-/// Returns SPILE_OK if the store has never failed, and otherwise its latest failure.
+/// Returns SPILE_OK if the store has never failed, and otherwise its latest failure. An outage does
+/// not fail a check, which `on_store_error` answers with `degraded` set.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_limiter_last_error(
     limiter: *const spile_limiter,

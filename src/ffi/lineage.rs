@@ -23,6 +23,7 @@ struct Marked {
 
 const FILLED_IN: u64 = u64::from_ne_bytes(*b"\xfflineage");
 const _: () = assert!(size_of::<spile_lineage>() >= size_of::<Marked>());
+const _: () = assert!(align_of::<spile_lineage>() >= align_of::<Marked>());
 
 impl spile_lineage {
     #[inline]
@@ -35,7 +36,7 @@ impl spile_lineage {
 }
 
 /// Fills in `lineage` with `limit`, in force from now on. Spent tokens carry over from `earlier`,
-/// which may be NULL or the same as `lineage`.
+/// which may be NULL or the same as `lineage`. A failure leaves `lineage` as it was.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_limiter_succeed(
     limiter: *const spile_limiter,

@@ -129,7 +129,8 @@ pub unsafe extern "C" fn spile_limiter_reserve(
     })
 }
 
-/// Reserves, and if that is granted sleeps until the tokens are there.
+/// Reserves, and if that is granted sleeps until the tokens are there. A signal does not end the
+/// sleep: to be interrupted, reserve and then sleep in your own way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_limiter_wait(
     limiter: *const spile_limiter,

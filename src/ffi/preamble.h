@@ -15,10 +15,12 @@
 // - A key is a pointer and a length: any bytes, up to SPILE_MAX_KEY_LEN. The pointer may be NULL
 //   when the length is 0. Other text is NUL-terminated, unless it comes with a length.
 // - No other pointer may be NULL unless its call says so. No pointer is kept after a call returns
-//   unless its call says so.
+//   unless its call says so. What a call writes may not overlap what it reads.
 // - Enumerations are plain integers, and a value that is not listed is an error.
 // - Zero a struct before filling it in: zero is each field's default. A struct that starts with
-//   `size` needs sizeof there, and may gain fields at its end. Others grow into `reserved`.
+//   `size` needs sizeof there, and may gain fields at its end. Others keep their size, and grow
+//   only into `reserved`.
 // - Threads may share a handle, but may not free it while another is using it.
-// - No call aborts or unwinds. A check on a table in memory or in a file does not allocate, lock
-//   or block. Do not cancel a thread while it is inside a call.
+// - No argument makes a call abort or unwind. A table that does not fit in memory is an error, but
+//   if malloc itself fails, the process aborts. A check on a table in memory or in a file does not
+//   allocate, lock or block. Do not cancel a thread, or longjmp, out of a call.
