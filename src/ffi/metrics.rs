@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::fmt::Write;
 
 use super::limiter::spile_limiter;
-use super::pointer::{array, choice, key, output};
+use super::pointer::{array, choice, output};
 use super::status::{Failure, SPILE_ERROR_ARGUMENT, guard, spile_status};
 use crate::Limiter;
 use crate::address::{AddressKey, DEFAULT_IPV6_PREFIX};
@@ -12,6 +12,9 @@ use crate::metrics::{ClientLabel, Outcome, RuleId, respond};
 
 /// The most limiters in one report.
 pub const SPILE_MAX_REPORT_LIMITERS: usize = 4096;
+
+/// A longer text is taken for a mistake, such as a length of -1, and is not read.
+const MAX_TEXT_BYTES: usize = 1 << 30;
 
 /// Where a store counts one rule's requests. It is good in every process that shares the store.
 pub type spile_rule = u32;
@@ -68,7 +71,7 @@ pub unsafe extern "C" fn spile_limiter_rule(
 ) -> spile_status {
     guard(|| {
         let rule = output(rule, 0)?;
-        let name = String::from_utf8_lossy(key(name, name_len)?);
+        let name = String::from_utf8_lossy(bytes(name, name_len)?);
         *rule = spile_limiter::get(limiter)?.rule(&name).number().into();
         Ok(())
     })
@@ -99,7 +102,7 @@ pub unsafe extern "C" fn spile_limiter_record(
         let outcome = choice("what", what, &OUTCOMES)?;
         let describe = choice("client_kind", client_kind, &KINDS)?;
         // A key that was refused for its length is still a denial to count.
-        let client = key(client, client_len.min(crate::MAX_KEY_LEN))?;
+        let client = &bytes(client, client_len)?[..client_len.min(crate::MAX_KEY_LEN)];
         match describe.filter(|_| outcome != Outcome::Allowed) {
             Some(describe) => board.record_denial(rule, outcome, |label| describe(label, client)),
             None => board.record(rule, outcome),
@@ -136,7 +139,8 @@ pub unsafe extern "C" fn spile_limiters_report(
         let limiters = array(limiters, count, SPILE_MAX_REPORT_LIMITERS)?.iter();
         let limiters = limiters.map(|&limiter| spile_limiter::get(limiter));
         let limiters: Vec<&Limiter> = limiters.collect::<Result<_, _>>()?;
-        let response = respond(&limiters, key(query, query_len)?, key(accept, accept_len)?);
+        let (query, accept) = (bytes(query, query_len)?, bytes(accept, accept_len)?);
+        let response = respond(&limiters, query, accept);
         let texts = [response.content_type.to_owned(), response.body].map(|text| text + "\0");
         let [content_type, body] = &texts;
         let owned = OwnedReport {
@@ -156,7 +160,15 @@ pub unsafe extern "C" fn spile_limiters_report(
 /// Frees a report, which may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_report_free(report: *mut spile_report) {
-    if !report.is_null() {
-        drop(Box::from_raw(report.cast::<OwnedReport>()));
-    }
+    guard(|| {
+        if !report.is_null() {
+            drop(Box::from_raw(report.cast::<OwnedReport>()));
+        }
+        Ok(())
+    });
+}
+
+#[inline]
+unsafe fn bytes<'a>(pointer: *const c_char, len: usize) -> Result<&'a [u8], Failure> {
+    array(pointer.cast(), len, MAX_TEXT_BYTES)
 }

@@ -122,4 +122,15 @@ fn bad_arguments_are_errors() {
             SPILE_ERROR_NULL
         );
     }
+    let (text, len) = (c"x".as_ptr(), usize::MAX);
+    // SAFETY: an absurd length is refused before anything is read.
+    let statuses = unsafe {
+        [
+            spile_limiter_rule(limiter, text, len, &mut 0),
+            spile_limiter_record(limiter, 1, 1, 0, text, len),
+            spile_limiters_report(&limiter, 1, text, len, text, 1, &mut null_mut()),
+            spile_limiters_report(&limiter, 1, text, 1, text, len, &mut null_mut()),
+        ]
+    };
+    assert_eq!(statuses, [SPILE_ERROR_ARGUMENT; 4]);
 }
