@@ -1,5 +1,6 @@
 //! `spile check`, `peek` and `reset`: one client's buckets in a live store.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -8,6 +9,7 @@ use std::path::Path;
 use clap::Args;
 use serde_json::{Value, json};
 use spile::http::{ClientBucket, Policy};
+use spile::log::unescape;
 use spile::{Access, Builder, Decision, Limit, Limiter, MAX_KEY_LEN};
 
 use crate::limit::{LimitArguments, Limits, RateArguments};
@@ -28,6 +30,9 @@ struct CommonArguments {
     /// The limiter's name, which for an nginx zone is the zone's
     #[arg(long)]
     name: Option<String>,
+    /// Read \xHH in KEY as a byte, for a key that cannot be typed
+    #[arg(long)]
+    escaped: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -77,7 +82,7 @@ pub fn check(arguments: &CheckArguments) -> Result<Answer> {
     let CheckArguments {
         key, cost, common, ..
     } = arguments;
-    let (key, limit) = (checked_key(key)?, arguments.rate.limit()?);
+    let (key, limit) = (common.key(key)?, arguments.rate.limit()?);
     let mut builder = common.builder(limit, Access::Create)?;
     if let Some(capacity) = arguments.capacity {
         builder = builder.capacity(capacity);
@@ -125,7 +130,7 @@ pub fn reset(client: &Arguments) -> Result<()> {
     match client.limits.limits()? {
         Limits::One(limit) => {
             let (limiter, key) = client.open_one(limit, Access::Existing)?;
-            let before = store::undegraded(&limiter, limiter.peek(key, 1))?;
+            let before = store::undegraded(&limiter, limiter.peek(&key, 1))?;
             store::undegraded(&limiter, limiter.reset(key))?;
             let text = format!(
                 "reset: it had {}\n{}",
@@ -157,7 +162,7 @@ struct Found {
 }
 
 impl Arguments {
-    fn open_one(&self, limit: Limit, access: Access) -> Result<(Limiter, &[u8])> {
+    fn open_one(&self, limit: Limit, access: Access) -> Result<(Limiter, Cow<'_, [u8]>)> {
         let [key] = self.keys.as_slice() else {
             return Err(
                 "give one KEY, in quotes if it has spaces; several go with --policy".into(),
@@ -165,7 +170,7 @@ impl Arguments {
         };
         Ok((
             self.common.builder(limit, access)?.build()?,
-            checked_key(key)?,
+            self.common.key(key)?,
         ))
     }
 
@@ -173,8 +178,11 @@ impl Arguments {
         if self.common.name.is_some() {
             return Err("--name does not go with --policy, whose file gives the name".into());
         }
-        let facts: Option<Vec<&str>> = self.keys.iter().map(|key| key.to_str()).collect();
-        let facts = facts.ok_or("with --policy, a KEY must be UTF-8")?;
+        let fact = |key| {
+            let text = String::from_utf8(self.common.key(key)?.into_owned());
+            Ok(text.map_err(|_| "with --policy, a KEY must be UTF-8")?)
+        };
+        let facts: Vec<String> = self.keys.iter().map(fact).collect::<Result<_>>()?;
         let policy = store::open_policy(path, self.common.store.as_deref(), access)?;
         let enforced: HashSet<String> = policy.with_rules(|rules| {
             let enforced = rules
@@ -209,6 +217,18 @@ impl CommonArguments {
         Ok(store::builder(store, limit, access)?.name(self.name.clone().unwrap_or_default()))
     }
 
+    fn key<'a>(&self, typed: &'a OsString) -> Result<Cow<'a, [u8]>> {
+        let key = if self.escaped {
+            unescape(typed.as_bytes())
+        } else {
+            typed.as_bytes().into()
+        };
+        if key.len() > MAX_KEY_LEN {
+            return Err(format!("a key is at most {MAX_KEY_LEN} bytes, not {}", key.len()).into());
+        }
+        Ok(key)
+    }
+
     fn print(&self, json: &Value, text: &str) -> Result<()> {
         if self.json {
             print_json(json)
@@ -217,13 +237,6 @@ impl CommonArguments {
         }
         .map(drop)
     }
-}
-
-fn checked_key(key: &OsString) -> Result<&[u8]> {
-    if key.len() > MAX_KEY_LEN {
-        return Err(format!("a key is at most {MAX_KEY_LEN} bytes, not {}", key.len()).into());
-    }
-    Ok(key.as_bytes())
 }
 
 fn answer(allowed: bool) -> Answer {
