@@ -1,3 +1,177 @@
-//! The metrics benchmark.
+//! What metrics cost: the sample in a flood of denials, and a scrape. An argument selects the rows
+//! whose names contain it.
 
-fn main() {}
+use std::net::Ipv4Addr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+use std::{ptr, thread};
+
+use spile::ffi::metrics::*;
+use spile::ffi::status::SPILE_OK;
+use spile::metrics::{Metrics, respond};
+use spile::{Limit, Limiter};
+
+const RUNS: usize = 5;
+const THREADS: usize = 2;
+const DENIALS_PER_THREAD: usize = 4_000_000;
+const SCRAPES: u32 = 20;
+const TIMED_CHECKS: usize = 500_000;
+
+fn main() {
+    let filter = std::env::args()
+        .skip(1)
+        .find(|word| !word.starts_with('-'))
+        .unwrap_or_default();
+    for (row, clients) in [("metrics-flood-one", 1), ("metrics-flood-many", 100_000)] {
+        if row.contains(&filter) {
+            let (with, without) = flood(clients);
+            let work =
+                format!("A flood of denials on {THREADS} threads, {clients} clients, sampled");
+            println!("{row}\t{work}\t{with:.1}\tspile without the sample\t{without:.1}\tns\t0.91");
+        }
+    }
+    for (row, capacity, clients, rules) in [
+        ("metrics-scrape-full", 1_000_000, 1_000_000, 100),
+        ("metrics-scrape-ten-times", 10_000_000, 10_000_000, 1000),
+        ("metrics-scrape-sparse", 1_000_000, 1000, 100),
+    ] {
+        if row.contains(&filter) {
+            let work = format!("A scrape: {clients} buckets, capacity {capacity}, {rules} rules");
+            println!(
+                "{row}\t{work}\t{:.0}\t-\t-\tns\t-",
+                scrape(capacity, clients, rules)
+            );
+        }
+    }
+    let row = "metrics-check-during-scrape";
+    if row.contains(&filter) {
+        let (during, alone) = check_during_scrapes(1_000_000);
+        let work = "A check's 99.9th percentile while a thread scrapes the full table nonstop";
+        println!("{row}\t{work}\t{during:.0}\tspile with no scrape\t{alone:.0}\tns\t-");
+    }
+}
+
+/// A table file, as a server's workers share, in which each client has spent its only token.
+fn drained(capacity: u64, clients: u32) -> Limiter {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let builder = Limiter::builder(Limit::from_rate("1/day".parse().unwrap()).unwrap());
+    let limiter = builder
+        .store(folder.path().join("table"))
+        .capacity(capacity)
+        .build()
+        .unwrap();
+    assert!((0..clients).all(|client| limiter.allow(address(client))));
+    limiter
+}
+
+fn address(client: u32) -> String {
+    Ipv4Addr::from(client.wrapping_mul(0x9e37_79b1)).to_string()
+}
+
+fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+/// Nanoseconds for a denial and its record, with the sample and without. This is the least work
+/// that any host does for a denial, so the sample's share is at its largest.
+fn flood(clients: u32) -> (f64, f64) {
+    let limiter = drained(1_000_000, clients);
+    let keys: Vec<String> = (0..clients).map(address).collect();
+    let handle = || ptr::from_ref(&limiter).cast();
+    let mut rule = 0;
+    // SAFETY: the limiter is alive, and the name has that length.
+    assert_eq!(
+        unsafe { spile_limiter_rule(handle(), c"api".as_ptr(), 3, &mut rule) },
+        SPILE_OK
+    );
+    let deny = |seed: usize, kind| {
+        let mut random = fastrand::Rng::with_seed(seed as u64);
+        for _ in 0..DENIALS_PER_THREAD {
+            let key = &keys[random.usize(..keys.len())];
+            assert!(!limiter.allow(key));
+            let (client, len) = (key.as_ptr().cast(), key.len());
+            // SAFETY: as above.
+            unsafe {
+                spile_limiter_record(handle(), rule, SPILE_RECORD_LIMITED, kind, client, len)
+            };
+        }
+    };
+    let time = |kind| {
+        let start = Instant::now();
+        thread::scope(|scope| {
+            (0..THREADS).for_each(|seed| _ = scope.spawn(move || deny(seed, kind)))
+        });
+        start.elapsed().as_nanos() as f64 / DENIALS_PER_THREAD as f64
+    };
+    let (with, without) = (0..RUNS)
+        .map(|_| (time(SPILE_CLIENT_ADDRESS), time(SPILE_CLIENT_NONE)))
+        .unzip();
+    let metrics = Metrics::of(&[&limiter]);
+    assert_eq!(
+        metrics.limited as usize,
+        2 * RUNS * THREADS * DENIALS_PER_THREAD
+    );
+    assert!(!metrics.clients.is_empty());
+    (median(with), median(without))
+}
+
+/// Nanoseconds for which a scrape holds the thread that serves it. It holds no other.
+fn scrape(capacity: u64, clients: u32, rules: u32) -> f64 {
+    let limiter = drained(capacity, clients);
+    for client in 0..10_000 {
+        let rule = limiter.rule(&format!("GET /api/route-{}/**", client % rules));
+        limiter.record_limited(rule, |label| label.show(address(client).as_bytes()));
+    }
+    let metrics = Metrics::of(&[&limiter]);
+    assert_eq!(metrics.rules.len(), rules as usize);
+    assert!(metrics.tracked.abs_diff(clients.into()) <= u64::from(clients) / 10);
+    let time = |_| {
+        let start = Instant::now();
+        for _ in 0..SCRAPES {
+            assert!(
+                respond(&[&limiter], b"", b"")
+                    .body
+                    .contains("spile_buckets_tracked")
+            );
+        }
+        (start.elapsed() / SCRAPES).as_nanos() as f64
+    };
+    median((0..RUNS).map(time).collect())
+}
+
+/// The 99.9th percentile of a recorded check in nanoseconds, beside a thread that scrapes and
+/// beside one that only spins.
+fn check_during_scrapes(clients: u32) -> (f64, f64) {
+    let limiter = drained(clients.into(), clients);
+    let rule = limiter.rule("api");
+    let mut random = fastrand::Rng::with_seed(1);
+    let keys = Vec::from_iter((0..TIMED_CHECKS).map(|_| address(random.u32(..clients))));
+    let time_check = |key: &String| {
+        let start = Instant::now();
+        assert!(!limiter.allow(key));
+        limiter.record_limited(rule, |label| label.show(key.as_bytes()));
+        start.elapsed()
+    };
+    let percentile = |scrapes: bool| {
+        let is_done = AtomicBool::new(false);
+        let mut times: Vec<_> = thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    if scrapes {
+                        assert!(!respond(&[&limiter], b"", b"").body.is_empty());
+                    }
+                }
+            });
+            let times = scope.spawn(|| keys.iter().map(time_check).collect()).join();
+            is_done.store(true, Relaxed);
+            times.unwrap()
+        });
+        times.sort();
+        times[TIMED_CHECKS * 999 / 1000].as_nanos() as f64
+    };
+    let (during, alone) = (0..RUNS)
+        .map(|_| (percentile(true), percentile(false)))
+        .unzip();
+    (median(during), median(alone))
+}

@@ -58,3 +58,7 @@ impl Limiter {
             .record_denial(rule, Outcome::DryRun, describe);
     }
 }
+
+#[cfg(all(doctest, feature = "http"))]
+#[doc = include_str!("../../docs/metrics.md")]
+struct Manual;
