@@ -1,22 +1,31 @@
 # The Python package. `make test-python PYTHON=python3.10` tests another interpreter.
 PYTHON ?= python3
 PYTHON_VENV := $(CURDIR)/target/python/$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
-PYTHON_ENV := PYTHONPATH=$(CURDIR)/bindings/python/src SPILE_LIBRARY=$(CURDIR)/$(OUT)/libspile.so
+PYTHON_SOURCE := $(CURDIR)/bindings/python/src
+PYTHON_ENV := PYTHONPATH=$(PYTHON_SOURCE) SPILE_LIBRARY=$(CURDIR)/$(OUT)/libspile.so
 
-PACKAGES += curl git python3 python3-venv redis-server
+PACKAGES += curl git python3 python3-venv redis-server redis-tools
 LINTS += lint-python
 TESTS += test-python
+BENCHES += bench-python
 
-.PHONY: lint-python test-python
+.PHONY: lint-python test-python bench-python
 
 $(PYTHON_VENV)/installed: bindings/python/requirements-dev.txt | packages
 	$(PYTHON) -m venv $(PYTHON_VENV)
 	$(PYTHON_VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $< >&2
 	touch $@
 
+# ruff reads every Python file in the repository.
 lint-python: $(PYTHON_VENV)/installed
-	cd bindings/python && $(PYTHON_VENV)/bin/ruff check && $(PYTHON_VENV)/bin/ruff format --check
+	$(PYTHON_VENV)/bin/ruff check
+	$(PYTHON_VENV)/bin/ruff format --check
 	cd bindings/python && $(PYTHON_VENV)/bin/mypy
 
-test-python: build $(PYTHON_VENV)/installed
+test-python: library $(PYTHON_VENV)/installed
 	cd bindings/python && $(PYTHON_ENV) $(PYTHON_VENV)/bin/pytest --quiet
+
+# The benchmarks start Redis as the tests do.
+bench-python: library $(PYTHON_VENV)/installed
+	cd bindings/python && $(PYTHON_ENV) PYTHONPATH=$(PYTHON_SOURCE):tests \
+		$(PYTHON_VENV)/bin/python benches $(ROWS)

@@ -18,11 +18,11 @@ def run_step(limiter, step):
 
 
 @pytest.mark.parametrize("case", shared_cases("bucket.json"), ids=lambda case: case["name"])
-def test_case(case, store):
+def test_case(case, store, form):
     with spile.Limiter(case["rate"], case["burst"], clock="manual", **store) as limiter:
         for step in case["steps"]:
             limiter.set_time(step["at_ns"])
-            answer = run_step(limiter, step)
+            answer = run_step(form(limiter), step)
             if "taken" in step:
                 assert answer == step["taken"], step
             if "allowed" in step:

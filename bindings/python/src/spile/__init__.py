@@ -5,12 +5,27 @@
 True
 """
 
+from . import asgi, wsgi
 from ._decision import Decision
 from ._errors import RateLimited, StoreError
 from ._limit import Limit
 from ._limiter import Limiter
 from ._native import quick as _library
-from ._store import Stats
+from ._policy import Policy
+from ._store import Report, Stats
+from ._verdict import Verdict
 
-__all__ = ["Decision", "Limit", "Limiter", "RateLimited", "Stats", "StoreError"]
+__all__ = [
+    "Decision",
+    "Limit",
+    "Limiter",
+    "Policy",
+    "RateLimited",
+    "Report",
+    "Stats",
+    "StoreError",
+    "Verdict",
+    "asgi",
+    "wsgi",
+]
 __version__: str = _library.spile_version().decode()

@@ -37,8 +37,12 @@ def as_bytes(name: str, value: Key) -> bytes:
 def key_bytes(key: Key) -> bytes:
     data = key.encode() if type(key) is str else as_bytes("key", key)
     if len(data) > MAX_KEY_LEN:
-        raise ValueError(f"a key is at most {MAX_KEY_LEN} bytes, not {len(data)}")
+        raise key_too_long(len(data))
     return data
+
+
+def key_too_long(size: int) -> ValueError:
+    return ValueError(f"a key is at most {MAX_KEY_LEN} bytes, not {size}")
 
 
 def integer(name: str, value: SupportsIndex, least: int = 0, most: int = MAX_UINT64) -> int:
@@ -49,6 +53,10 @@ def integer(name: str, value: SupportsIndex, least: int = 0, most: int = MAX_UIN
     if least <= value <= most:
         return value
     raise ValueError(f"{name} must be from {least} to {most}, not {value}")
+
+
+def capacity(value: int) -> int:
+    return integer("capacity", value, 1, 10**9)
 
 
 def nanoseconds(name: str, value: Duration, least_ns: int = 0) -> int:
@@ -63,6 +71,12 @@ def nanoseconds(name: str, value: Duration, least_ns: int = 0) -> int:
 
 def max_wait_ns(value: Duration | None) -> int:
     return NEVER if value is None or value == math.inf else nanoseconds("max_wait", value)
+
+
+def flag(name: str, value: bool) -> bool:
+    if not isinstance(value, bool):
+        raise wrong_type(name, "True or False", value)
+    return value
 
 
 def text(name: str, value: str) -> bytes:

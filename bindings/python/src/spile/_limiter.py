@@ -7,11 +7,12 @@ from ctypes import byref, c_size_t, c_uint64, c_void_p, sizeof
 
 from . import _arguments as arguments
 from . import _operations as operations
+from . import _remote as remote
 from ._arguments import Clock, Duration, Key, OnStoreError, StrPath, WhenFull, max_wait_ns
 from ._decision import Decision
 from ._decorator import Decorator
 from ._limit import Limit, Rate, as_limit, limit_words, own_limit
-from ._native import blocking, call, failure, library_for, quick, succeed
+from ._native import blocking, call, failure, quick, succeed
 from ._operations import CHARGE, CHECK, PEEK, REFUND, RESERVE, RESET, TAKE_UP_TO, Check, pack
 from ._options import Options
 from ._store import StoreUser
@@ -72,7 +73,7 @@ class Limiter(StoreUser):
         )
         # In C a zero asks for the default, so here it is out of range.
         if capacity is not None:
-            options.capacity = arguments.integer("capacity", capacity, 1, 10**9)
+            options.capacity = arguments.capacity(capacity)
         if idle_timeout is not None:
             options.idle_timeout_ns = arguments.nanoseconds("idle_timeout", idle_timeout, 1)
         if timeout is not None:
@@ -85,8 +86,7 @@ class Limiter(StoreUser):
 
         pointer = c_void_p()
         call(blocking.spile_limiter_new, byref(options), byref(pointer))
-        self._own(pointer, blocking.spile_limiter_free)
-        self._library = library_for(self._handle)
+        self._open_with(pointer, blocking.spile_limiter_free)
         self._direct_allow = self._library.spile_direct_allow
         self._direct_check = self._library.spile_direct_check
         self._direct_apply = self._library.spile_direct_apply
@@ -194,7 +194,7 @@ class Limiter(StoreUser):
         The decision is that of the bucket that denied with the longest wait, whose index is in
         `denied_by`, or else of the one with the fewest tokens left.
         """
-        packed = operations.pack_checks(checks)
+        packed = b"".join(operations.pack_checks(checks))
         decision: Decision = self._library.spile_direct_check_all(self._handle, packed, len(packed))
         succeed(decision._status)
         return decision
@@ -224,22 +224,75 @@ class Limiter(StoreUser):
         """
         return Decorator(self, key, cost, max_wait, limit)
 
+    async def allow_async(self, key: Key) -> bool:
+        """`allow` without blocking the event loop."""
+        return (await self.check_async(key)).allowed if self._is_remote else self.allow(key)
+
     async def check_async(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
         """`check` without blocking the event loop."""
+        if self._is_remote:
+            return await self._apply_async(pack(CHECK, key, cost, limit))
         return self.check(key, cost, limit)
+
+    async def peek_async(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
+        """`peek` without blocking the event loop."""
+        return await self._apply_async(pack(PEEK, key, cost, limit))
+
+    async def reserve_async(
+        self, key: Key, cost: int = 1, max_wait: Duration | None = None, limit: Limit | None = None
+    ) -> Decision:
+        """`reserve` without blocking the event loop."""
+        return await self._apply_async(pack(RESERVE, key, cost, limit, max_wait_ns(max_wait)))
 
     async def wait_async(
         self, key: Key, cost: int = 1, max_wait: Duration | None = None, limit: Limit | None = None
     ) -> Decision:
         """`wait` without blocking the event loop. Cancelling the sleep gives the tokens back."""
-        decision = self.reserve(key, cost, max_wait, limit)
+        decision = await self.reserve_async(key, cost, max_wait, limit)
         if decision.allowed and decision.retry_after_ns:
             try:
                 await asyncio.sleep(decision.retry_after)
             except asyncio.CancelledError:
                 if not self.closed:
-                    self.refund(key, decision.taken, limit)
+                    await self.refund_async(key, decision.taken, limit)
                 raise
+        return decision
+
+    async def take_up_to_async(self, key: Key, tokens: int, limit: Limit | None = None) -> int:
+        """`take_up_to` without blocking the event loop."""
+        return (await self._apply_async(pack(TAKE_UP_TO, key, tokens, limit))).taken
+
+    async def charge_async(self, key: Key, tokens: int, limit: Limit | None = None) -> Decision:
+        """`charge` without blocking the event loop."""
+        return await self._apply_async(pack(CHARGE, key, tokens, limit))
+
+    async def refund_async(self, key: Key, tokens: int = 1, limit: Limit | None = None) -> Decision:
+        """`refund` without blocking the event loop."""
+        return await self._apply_async(pack(REFUND, key, tokens, limit))
+
+    async def reset_async(self, key: Key, limit: Limit | None = None) -> Decision:
+        """`reset` without blocking the event loop."""
+        return await self._apply_async(pack(RESET, key, 0, limit))
+
+    async def check_many_async(
+        self, keys: Iterable[Key], cost: int = 1, limit: Limit | None = None
+    ) -> list[Decision]:
+        """`check_many` without blocking the event loop."""
+        if not self._is_remote:
+            return self.check_many(keys, cost, limit)
+        packed = [pack(CHECK, key, cost, limit) for key in operations.key_list(keys)]
+        return await remote.apply_each(self._handle, packed)
+
+    async def check_all_async(self, checks: Iterable[Check]) -> Decision:
+        """`check_all` without blocking the event loop."""
+        if not self._is_remote:
+            return self.check_all(checks)
+        return await remote.check_all(self._handle, operations.pack_checks(checks))
+
+    async def _apply_async(self, packed: bytes) -> Decision:
+        if not self._is_remote:
+            return self._apply(packed)
+        [decision] = await remote.apply_each(self._handle, [packed])
         return decision
 
     def _apply(self, packed: bytes) -> Decision:

@@ -8,7 +8,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
-from ctypes import byref, c_bool, c_char, c_char_p, c_void_p
+from ctypes import byref, c_bool, c_char, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -32,7 +32,9 @@ _RESULTS = {
     "spile_version": c_char_p,
     "spile_status_message": c_char_p,
     "spile_limiter_is_remote": c_bool,
-    "spile_limiter_free": None,
+    "spile_policy_take_warning": c_bool,
+    "spile_policy_limiter": c_void_p,
+    "spile_queue_ready": c_size_t,
     "spile_direct_check": Decision,
     "spile_direct_apply": Decision,
     "spile_direct_check_all": Decision,
@@ -52,10 +54,6 @@ quick = _load(ctypes.PyDLL)
 """Calls keep the GIL, which is faster and keeps a fork from landing in the middle of one."""
 blocking = _load(ctypes.CDLL)
 """Calls release the GIL."""
-
-
-def library_for(limiter: Handle) -> ctypes.CDLL:
-    return blocking if quick.spile_limiter_is_remote(limiter) else quick
 
 
 def failure(status: int, message: bytes = b"") -> Exception:

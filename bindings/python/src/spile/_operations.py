@@ -1,10 +1,9 @@
 """Operations, checked and packed for the library."""
 
 import struct
-from array import array
 from collections.abc import Iterable
 
-from ._arguments import MAX_UINT64, Key, integer, key_bytes
+from ._arguments import MAX_KEY_LEN, MAX_UINT64, Key, integer, key_bytes, key_too_long
 from ._limit import Limit, limit_words
 
 CHECK, PEEK, RESERVE, TAKE_UP_TO, CHARGE, REFUND, RESET = range(7)
@@ -14,7 +13,7 @@ MAX_ALL_OR_NOTHING = 64
 Check = tuple[Key, Limit | None, int]
 """A key, its limit (None for the limiter's own) and a cost."""
 
-_pack_head = struct.Struct("QQII32s").pack
+HEAD = struct.Struct("QQII32s")
 """spile_packed_operation."""
 
 
@@ -23,14 +22,14 @@ def pack(action: int, key: Key, tokens: int, limit: Limit | None, max_wait_ns: i
     if type(tokens) is not int or not 0 <= tokens <= MAX_UINT64:
         tokens = integer("cost" if action <= RESERVE else "tokens", tokens)
     words = b"" if limit is None else limit_words(limit)
-    return _pack_head(tokens, max_wait_ns, action, len(data), words) + data
+    return HEAD.pack(tokens, max_wait_ns, action, len(data), words) + data
 
 
-def pack_checks(checks: Iterable[Check]) -> bytes:
+def pack_checks(checks: Iterable[Check]) -> list[bytes]:
     packed = [pack(CHECK, key, cost, limit) for key, limit, cost in checks]
     if len(packed) > MAX_ALL_OR_NOTHING:
         raise ValueError(f"check_all takes at most {MAX_ALL_OR_NOTHING} buckets, not {len(packed)}")
-    return b"".join(packed)
+    return packed
 
 
 def key_list(keys: Iterable[Key]) -> list[Key]:
@@ -47,8 +46,9 @@ def pack_keys(keys: list[Key]) -> tuple[bytes, bytes]:
     try:
         # The usual case, with no Python call for each key.
         encoded = list(map(str.encode, keys))  # type: ignore[arg-type]
-        lengths = array("I", map(len, encoded))
-    except (TypeError, OverflowError):
+    except TypeError:
         encoded = list(map(key_bytes, keys))
-        lengths = array("I", map(len, encoded))
-    return b"".join(encoded), lengths.tobytes()
+    data, lengths = b"".join(encoded), list(map(len, encoded))
+    if len(data) > MAX_KEY_LEN and max(lengths) > MAX_KEY_LEN:
+        raise key_too_long(max(lengths))
+    return data, struct.pack(f"{len(lengths)}I", *lengths)

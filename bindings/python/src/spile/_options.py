@@ -1,4 +1,4 @@
-"""Opening a limiter."""
+"""The structs that open a limiter and a policy."""
 
 from ctypes import Structure, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 
@@ -24,4 +24,19 @@ class Options(Structure):
         ("when_full", c_uint32),
         ("on_store_error", c_uint32),
         ("deny_all", c_uint32),
+    )
+
+
+class PolicyOptions(Structure):
+    """spile_policy_options."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        ("store", c_char_p),
+        ("inherit", c_void_p),
+        ("capacity", c_uint64),
+        ("enabled", c_uint32),
+        ("clock", c_uint32),
+        ("watch", c_uint32),
+        ("reserved", c_uint32),
     )
