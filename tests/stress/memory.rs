@@ -1,0 +1,97 @@
+//! Memory is fixed when a table is opened.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::time::Duration;
+
+use spile::{Bucket, Decision, Limiter, memory_size};
+
+use crate::capacity::grants_on_threads;
+use crate::{alone, limit, manual};
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: both calls go straight to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn no_operation_allocates() {
+    let _alone = alone();
+    let folder = tempfile::tempdir().unwrap();
+    let (first, second) = (limit("1/min", 3), limit("2/min", 4));
+    for store in ["memory".into(), folder.path().join("table")] {
+        let limiter = Limiter::builder(first)
+            .store(store)
+            .capacity(1)
+            .build()
+            .unwrap();
+        let bucket = Bucket::new(first);
+        let before = ALLOCATIONS.get();
+        assert!(before > 0);
+        for key in (0..2000_u32).map(u32::to_le_bytes) {
+            limiter.allow(key);
+            limiter.peek(key, 1);
+            limiter.check_with(key, 1, &second);
+            limiter.check_all(&[(key, first, 1), (key, second, 1)]);
+            limiter.check_many_into(&[key; 40], 1, &mut [Decision::default(); 40]);
+            limiter.reserve(key, 1, Duration::MAX);
+            limiter.refund(key, 2);
+            limiter.take_up_to(key, 2);
+            limiter.reset(key);
+            limiter.charge(key, 9);
+            bucket.allow();
+            if key == 1000_u32.to_le_bytes() {
+                limiter.set_limit(second);
+            }
+        }
+        let stats = limiter.stats();
+        assert_eq!(ALLOCATIONS.get(), before);
+        assert!(stats.evicted > 0 && stats.limited > 0);
+    }
+}
+
+fn resident_bytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    1024 * line
+        .unwrap()
+        .trim_end_matches("kB")
+        .trim()
+        .parse::<u64>()
+        .unwrap()
+}
+
+#[test]
+fn memory_stays_flat_through_a_flood() {
+    let _alone = alone();
+    const CAPACITY: u64 = 200_000;
+    let limiter = manual(limit("1/min", 5), CAPACITY).build().unwrap();
+    grants_on_threads(&limiter, 0..2 * CAPACITY);
+    let when_full = resident_bytes();
+    grants_on_threads(&limiter, 2 * CAPACITY..12 * CAPACITY);
+    // One byte for each key of the flood would show.
+    assert!(resident_bytes() < when_full + 10 * CAPACITY);
+}
+
+#[test]
+fn a_bucket_takes_thirty_two_bytes() {
+    for capacity in [1, 1000, 1_000_000, spile::MAX_CAPACITY] {
+        assert!(memory_size(capacity).unwrap() as u64 <= 32 * capacity + (800 << 10));
+    }
+}
