@@ -1,10 +1,17 @@
+PACKAGES += clang-format cmake curl libevent-dev libjansson-dev redis-server valgrind
+LINTS += lint-c
+TESTS += test-c test-together
 BENCHES += bench-c
 
 C_WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
 C_COMPILE = $(CC) -std=gnu11 -O2 -g $(C_WARNINGS) -Iinclude
 C_LINK = -L$(OUT) -lspile -Wl,-rpath,"$(abspath $(OUT))" -pthread
+C_SOURCES = include/spile.hpp \
+	$(shell find benches/c examples/c tests/c tests/together -name '*.[ch]' -o -name '*.[ch]pp')
+C_SCRIPTS := tests/conftest.py tests/c tests/together
+C_PYTEST = PROFILE=$(PROFILE) C_WARNINGS="$(C_WARNINGS)" $(PYTHON_ENV) $(PYTHON_VENV)/bin/pytest --quiet
 
-.PHONY: demo demo-packages bench-c
+.PHONY: demo demo-packages c-tools lint-c test-c test-together bench-c
 
 demo: demo-packages build
 	$(C_COMPILE) examples/c/demo.c $(C_LINK) -o $(OUT)/demo
@@ -14,12 +21,31 @@ demo: demo-packages build
 demo-packages:
 	@scripts/install-packages build-essential
 
-# benches/limiter.rs loads this from the path in SPILE_BENCH_C.
+# PYTHON_VENV is not yet set when this file is read, so it cannot be a prerequisite.
+c-tools: packages
+	@$(MAKE) --silent $(PYTHON_VENV)/installed
+
+lint-c: c-tools
+	clang-format --dry-run --Werror $(C_SOURCES)
+	$(C_COMPILE) -fsyntax-only benches/c/*.c
+	$(PYTHON_VENV)/bin/ruff check --config bindings/python/pyproject.toml $(C_SCRIPTS)
+	$(PYTHON_VENV)/bin/ruff format --check --config bindings/python/pyproject.toml $(C_SCRIPTS)
+	test -z "$$(gofmt -d tests/together | tee /dev/stderr)"
+
+test-c: c-tools build
+	$(C_PYTEST) tests/c
+
+test-together: c-tools build
+	$(C_PYTEST) tests/together
+
+# benches/limiter loads this from the path in SPILE_BENCH_C.
 target/bench/c_loops.so: benches/c/loops.c build
 	mkdir -p $(@D)
 	$(C_COMPILE) -shared -fPIC $< $(C_LINK) -o $@
 
-bench-c: build
-	mkdir -p target/bench
-	$(C_COMPILE) benches/c/operations.c $(C_LINK) -o target/bench/c_operations
-	target/bench/c_operations "$(ROWS)"
+target/bench/c: $(filter-out %/loops.c,$(wildcard benches/c/*)) build
+	mkdir -p $(@D)
+	$(C_COMPILE) $(filter %.c,$^) $(C_LINK) -o $@
+
+bench-c: target/bench/c
+	$< "$(ROWS)"
