@@ -1,23 +1,14 @@
 package spile_test
 
 import (
-	"fmt"
 	"math"
 	"os"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
 	"spile"
 )
-
-func mentions(t *testing.T, text any, want string) {
-	t.Helper()
-	if !strings.Contains(fmt.Sprint(text), want) {
-		t.Fatalf("%q does not mention %q", text, want)
-	}
-}
 
 func TestBadConfigNamesTheCause(t *testing.T) {
 	foreign := tableFile(t)

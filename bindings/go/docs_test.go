@@ -2,6 +2,7 @@ package spile_test
 
 import (
 	"debug/elf"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -57,4 +58,75 @@ func TestReadmeBuildsAModuleOutsideTheCheckout(t *testing.T) {
 	equal(t, needsLibrary("hello"), false)
 	is(t, os.RemoveAll(prefix), nil)
 	equal(t, shell(t, module, "./hello"), printed)
+}
+
+// standardImports are what an example that is only statements may use.
+var standardImports = []string{"context", "errors", "fmt", "log", "log/slog", "net/http", "os", "spile", "strings", "time"}
+
+// asPackage turns an example into a package with a Main, so that one program can hold them all.
+func asPackage(example string) string {
+	if !strings.Contains(example, "package main\n") {
+		imports := ""
+		for _, path := range standardImports {
+			if regexp.MustCompile(`(^|[^\w."/])` + filepath.Base(path) + `\.[A-Z]`).MatchString(example) {
+				imports += fmt.Sprintf("import %q\n", path)
+			}
+		}
+		example = "package main\n" + imports + "func main() {\n" + example + "}\n"
+	}
+	return strings.NewReplacer(
+		"package main\n", "package example\nimport \"examples/once\"\n",
+		"func main()", "var _ = once.Serve\nfunc Main()",
+		"http.ListenAndServe(", "once.Serve(http.DefaultServeMux, ",
+	).Replace(example)
+}
+
+// once stands in for http.ListenAndServe: it serves one request on loopback, and ends the program.
+const once = `package once
+
+import ("log"; "net/http"; "net/http/httptest"; "os")
+
+func Serve(fallback http.Handler, _ string, handler http.Handler) error {
+	if handler == nil {
+		handler = fallback
+	}
+	response, err := http.Get(httptest.NewServer(handler).URL)
+	if err != nil || response.StatusCode >= 429 || response.Header.Get("X-RateLimit-Burst-Capacity") == "" {
+		log.Fatal("the first request got ", response, err)
+	}
+	os.Exit(0)
+	return nil
+}
+`
+
+func TestEveryExampleInTheDocsRuns(t *testing.T) {
+	module := t.TempDir()
+	write := func(name, text string) {
+		path := filepath.Join(module, name)
+		is(t, os.MkdirAll(filepath.Dir(path), 0o700), nil)
+		is(t, os.WriteFile(path, []byte(text), 0o600), nil)
+	}
+	var examples []string
+	var imports, mains string
+	for _, page := range []string{"README.md", "../../docs/go.md", "../../README.md"} {
+		examples = append(examples, blocks(t, page, "go")...)
+	}
+	for i, example := range examples {
+		write(fmt.Sprintf("e%d/example.go", i), asPackage(example))
+		imports += fmt.Sprintf("import e%d \"examples/e%[1]d\"\n", i)
+		mains += fmt.Sprintf("\"%d\": e%[1]d.Main,\n", i)
+	}
+	write("once/once.go", once)
+	write("main.go", "package main\nimport \"os\"\n"+imports+"func main() { map[string]func(){\n"+mains+"}[os.Args[1]]() }\n")
+	write("go.mod", fmt.Sprintf("module examples\ngo 1.24\nrequire spile v0.0.0\nreplace spile => %q\n", must(filepath.Abs("."))))
+	write("spile.toml", blocks(t, "../../docs/go.md", "toml")[0])
+	shell(t, module, "go build")
+
+	redis := "REDIS_URL=" + startRedis(t).url
+	for i, example := range examples {
+		output := shell(t, module, fmt.Sprint("./examples ", i), redis)
+		if _, want, says := strings.Cut(example, "// Output:"); says {
+			equal(t, strings.TrimSpace(output), strings.TrimSpace(strings.ReplaceAll(want, "// ", "")))
+		}
+	}
 }

@@ -100,12 +100,11 @@ func (q *queue) signalOf(tag C.uint64_t) chan struct{} {
 	return signal
 }
 
+// A starter gives nil for a call that is done at once.
+type starter func(tag C.uint64_t) (*C.spile_pending, C.spile_status)
+
 // call starts a call and, unless that answers it, waits until it can be finished or ctx ends.
-func (q *queue) call(
-	ctx context.Context,
-	start func(tag C.uint64_t) (*C.spile_pending, C.spile_status),
-	finish func(*C.spile_pending) C.spile_status,
-) error {
+func (q *queue) call(ctx context.Context, start starter, finish func(*C.spile_pending) C.spile_status) error {
 	tag := C.uint64_t(q.lastTag.Add(1))
 	pending, status := start(tag)
 	if pending == nil {

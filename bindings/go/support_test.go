@@ -2,7 +2,9 @@ package spile_test
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -31,6 +33,13 @@ func is(t *testing.T, got, want error) {
 	t.Helper()
 	if !errors.Is(got, want) {
 		t.Fatalf("got the error %v, want %v", got, want)
+	}
+}
+
+func mentions(t *testing.T, text any, want string) {
+	t.Helper()
+	if !strings.Contains(fmt.Sprint(text), want) {
+		t.Fatalf("%q does not mention %q", text, want)
 	}
 }
 
