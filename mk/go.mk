@@ -1,8 +1,9 @@
 PACKAGES += curl redis-server
 LINTS += lint-go
 TESTS += test-go
+BENCHES += bench-go
 
-.PHONY: go-library lint-go test-go
+.PHONY: go-library lint-go test-go bench-go
 
 GO_PREFIX := $(CURDIR)/target/go/$(PROFILE)
 # Go's cache sees neither the header, nor the library, nor what pkg-config says. So the flags carry
@@ -16,8 +17,14 @@ go-library: packages
 lint-go: go-library
 	test -z "$$(gofmt -d bindings/go | tee /dev/stderr)"
 	$(GO) -C bindings/go vet ./...
+	$(GO) -C bindings/go/bench vet ./...
 
 # The race detector makes sync.Pool drop items, so allocations are counted without it.
 test-go: go-library
 	$(GO) -C bindings/go test -count=1 -race ./...
 	$(GO) -C bindings/go test -count=1 -run Allocat .
+
+bench-go: go-library
+	rm -f "$(GO_PREFIX)/bench"
+	$(GO) -C bindings/go/bench build -o "$(GO_PREFIX)/bench"
+	"$(GO_PREFIX)/bench" "$(ROWS)"
