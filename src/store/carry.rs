@@ -3,15 +3,41 @@
 //! The earlier limits' buckets are read first, in a round trip of their own. A lineage's times are
 //! on this host's clock, so what is read is moved to that clock, and the result is moved back.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::question::Moment;
 use super::request::{BucketKey, Change, Update};
 use super::{Reply, Request};
+use crate::bucket::step;
 use crate::lineage::Start;
 use crate::{Action, Limit, Lineage};
+
+/// The buckets that were read, as the batch's requests so far will have left them.
+#[derive(Default)]
+pub(super) struct Forecast {
+    values: HashMap<BucketKey, u64>,
+    store_time: Duration,
+}
+
+impl Forecast {
+    fn learn(&mut self, keys: impl Iterator<Item = BucketKey>, reply: &Reply) {
+        for (key, found) in keys.zip(&reply.found) {
+            self.values.entry(key).or_insert(found.full_at);
+            self.store_time = Duration::from_nanos(found.now_ns);
+        }
+    }
+
+    pub(super) fn advance(&mut self, request: &Request) {
+        let (_, writes) = request.apply(self.store_time, |key| self.values.get(key).copied());
+        for write in writes {
+            self.values
+                .entry(write.key)
+                .and_modify(|value| *value = write.value);
+        }
+    }
+}
 
 /// What one update of a request may inherit.
 pub(super) struct Carry {
@@ -41,14 +67,15 @@ impl Carry {
     }
 
     /// Completes the request with the reply to a [`reading`](Self::reading) that took the span `trip`.
-    /// `forgotten` has the buckets that earlier requests of the batch will have removed.
     pub(super) fn resolve(
         &self,
         request: &mut Request,
         reply: &Reply,
         trip: &Range<Instant>,
-        forgotten: &mut HashSet<BucketKey>,
+        forecast: &mut Forecast,
     ) {
+        let own = request.updates[self.position].key;
+        forecast.learn([own].into_iter().chain(self.sources.iter().copied()), reply);
         // The store read its clock at some time in between. Taking the earliest dates the change a
         // little late, which carries no debt that was not there.
         let (read_ns, latest_ns) = (self.began.time_at(trip.start), self.began.time_at(trip.end));
@@ -58,9 +85,9 @@ impl Carry {
                 .sources(self.began.now_ns)
                 .zip(&self.sources)
                 .zip(&reply.found[1..]);
-            read.find(|((era, key), _)| era.tag == wanted.tag && !forgotten.contains(*key))
-                .map_or(0, |(_, found)| {
-                    move_tick(&wanted.limit, found.full_at, found.now_ns, read_ns)
+            read.find(|((era, _), _)| era.tag == wanted.tag)
+                .map_or(0, |((_, key), found)| {
+                    move_tick(&wanted.limit, forecast.values[key], found.now_ns, read_ns)
                 })
         });
 
@@ -72,16 +99,15 @@ impl Carry {
             // Early, so that a refund just after the change is not taken for a leftover.
             unless_from: to_store(start.unless_from, latest_ns),
         });
-        let would_inherit_again = match update.change {
-            Change::Act(Action::Reset) => true,
-            Change::Act(Action::Refund { .. }) => {
-                start.is_some_and(|start| start.unless_from == u64::MAX)
+        // As on a table, what was given back must not be inherited again.
+        if let Change::Act(action @ (Action::Refund { .. } | Action::Reset)) = update.change {
+            let stored = forecast.values[&own];
+            let full_at = update.start.map_or(stored, |start| start.raise(stored));
+            let now = update.limit.tick_at(reply.found[0].now_ns);
+            let is_always_raised = self.lineage.current().carried_from == u64::MAX;
+            if is_always_raised || step(&update.limit, action, full_at, now).short == 0 {
+                request.updates.extend(self.to_sources(Change::Forget));
             }
-            _ => false,
-        };
-        if would_inherit_again {
-            request.updates.extend(self.to_sources(Change::Forget));
-            forgotten.extend(&self.sources);
         }
     }
 

@@ -1,10 +1,9 @@
 //! One batch of requests on a connection.
 
-use std::collections::HashSet;
 use std::time::Instant;
 
 use super::call::Answer;
-use super::carry::Carry;
+use super::carry::{Carry, Forecast};
 use super::{Connection, Reply, Request, StoreError};
 
 /// A request, and what must be read before it can be sent.
@@ -29,7 +28,7 @@ pub(super) fn exchange(
 
     let mut requests = Vec::with_capacity(jobs.len());
     let mut failures = Vec::with_capacity(jobs.len());
-    let mut forgotten = HashSet::new();
+    let mut forecast = Forecast::default();
     for Job {
         mut request,
         carries,
@@ -38,9 +37,12 @@ pub(super) fn exchange(
         let mut failure = None;
         for (carry, reply) in carries.iter().zip(&mut read) {
             match reply {
-                Ok(reply) => carry.resolve(&mut request, &reply, &trip, &mut forgotten),
+                Ok(reply) => carry.resolve(&mut request, &reply, &trip, &mut forecast),
                 Err(error) => failure = Some(error),
             }
+        }
+        if failure.is_none() && !carries.is_empty() {
+            forecast.advance(&request);
         }
         requests.extend(failure.is_none().then_some(request));
         failures.push(failure);

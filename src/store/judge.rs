@@ -109,10 +109,7 @@ impl<'a> Judge<'a> {
                     } else {
                         decisions[index] = step.decision(&question.era.limit);
                     }
-                    // A denial of several writes no carry in the store, so it writes none here.
-                    if passed || question.lineage.is_none() {
-                        self.mirror(question, &step, came);
-                    }
+                    self.mirror(question, &step, came);
                     self.remember(question, &step, came);
                 }
             }

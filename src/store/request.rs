@@ -44,6 +44,9 @@ pub(crate) enum Change {
 
 impl Change {
     pub(crate) const READ: Self = Self::Act(Action::Peek { cost: 0 });
+    /// Takes nothing, but writes what is carried over.
+    #[cfg(feature = "redis")]
+    pub(crate) const LOOK: Self = Self::Act(Action::Check { cost: 0 });
 }
 
 /// The answer to a [`Request`], from [`Request::apply`].
@@ -96,7 +99,8 @@ impl Request {
         let grace = self
             .manual_time_ns
             .map_or(Duration::ZERO, |_| MANUAL_CLOCK_GRACE);
-        let (mut found, mut writes, mut passes) = (Vec::new(), Vec::new(), true);
+        let (mut found, mut passes) = (Vec::new(), true);
+        let (mut if_passed, mut if_denied) = (Vec::new(), Vec::new());
         for update in &self.updates {
             let Update {
                 key,
@@ -110,21 +114,7 @@ impl Request {
                 limit.tick_at(now_ns),
             );
             found.push(Found { full_at, now_ns });
-            let value = match *change {
-                Change::Act(action) if action.is_peek() => None,
-                Change::Act(action) => {
-                    let step = step(limit, action, full_at, now);
-                    passes &= step.allowed;
-                    step.write
-                        .or(Some(full_at).filter(|&carried| carried > stored.max(now)))
-                }
-                Change::Forget => Some(0),
-                #[cfg(feature = "redis")]
-                Change::Undo { .. } => {
-                    unreachable!("only a Cluster connection makes these, for its script")
-                }
-            };
-            writes.extend(value.map(|value| {
+            let write = |value: u64| {
                 // A bucket that expired before its carry had refilled would inherit it again.
                 let needed_until = value.max(start.map_or(0, |start| start.full_at));
                 let keep_for = Duration::from_nanos(limit.ns_for(needed_until.saturating_sub(now)));
@@ -133,11 +123,24 @@ impl Request {
                     value,
                     keep_for: keep_for + grace,
                 }
-            }));
+            };
+            match *change {
+                Change::Act(action) if action.is_peek() => {}
+                Change::Act(action) => {
+                    let step = step(limit, action, full_at, now);
+                    let carried = (full_at > stored.max(now)).then_some(full_at);
+                    passes &= step.allowed;
+                    if_passed.extend(step.write.or(carried).map(write));
+                    if_denied.extend(carried.map(write));
+                }
+                Change::Forget => if_passed.push(write(0)),
+                #[cfg(feature = "redis")]
+                Change::Undo { .. } => {
+                    unreachable!("only a Cluster connection makes these, for its script")
+                }
+            }
         }
-        if !passes && self.updates.len() > 1 {
-            writes.clear();
-        }
+        let writes = if passes { if_passed } else { if_denied };
         (Reply { found }, writes)
     }
 }

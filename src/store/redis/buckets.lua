@@ -40,22 +40,25 @@ while at <= #input do
     key, kind, per_ms, tokens, span_ms, span_ticks, bound_ms, bound_ticks, inherits, at =
       decode('<HBddddddB', input, at)
     local now_ticks = floor(now_ns * per_ms / 1000000)
-    local ms, ticks, writes, needed_ms = buckets[key][1], buckets[key][2], false, 0
+    local ms, ticks, needed_ms = buckets[key][1], buckets[key][2], 0
 
     if inherits == 1 then
       local start_ticks, from_ms, from_ticks
       needed_ms, start_ticks, from_ms, from_ticks, at = decode('<dddd', input, at)
       if (from_ms - ms) * per_ms + (from_ticks - ticks) > 0
         and (needed_ms - ms) * per_ms + (start_ticks - ticks) > 0 then
-        ms, ticks, writes = needed_ms, start_ticks, true
+        ms, ticks = needed_ms, start_ticks
+        -- What is inherited is kept even on a denial, before the old bucket is gone.
+        if kind ~= READ and (ms - now_ms) * per_ms + (ticks - now_ticks) > 0 then
+          buckets[key] = { ms, ticks, written_ms, ms - now_ms + grace_ms }
+        end
       end
     end
     reply[#reply + 1] = encode('<dd', ms, ticks)
 
     local short_ms, short_ticks = ms - now_ms, ticks - now_ticks
-    local is_short = short_ms * per_ms + short_ticks > 0
-    if not is_short then
-      short_ms, short_ticks, writes = 0, 0, false
+    if short_ms * per_ms + short_ticks <= 0 then
+      short_ms, short_ticks = 0, 0
     end
     -- What the bucket is short afterwards, less what it was.
     local add_ms, add_ticks = 0, 0
@@ -97,7 +100,7 @@ while at <= #input do
 
     if kind == FORGET then
       changed[key] = { 0, 0, 0, 0 }
-    elseif kind ~= READ and (writes or add_ms * per_ms + add_ticks ~= 0) then
+    elseif add_ms * per_ms + add_ticks ~= 0 then
       ticks = now_ticks + short_ticks + add_ticks
       local whole_ms = floor(ticks / per_ms)
       ms, ticks = now_ms + short_ms + add_ms + whole_ms, ticks - whole_ms * per_ms
@@ -106,8 +109,7 @@ while at <= #input do
     end
   end
 
-  -- A lone bucket keeps what it inherited even on a denial.
-  if passes or count == 1 then
+  if passes then
     for key, bucket in pairs(changed) do
       buckets[key] = bucket
     end

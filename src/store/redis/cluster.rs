@@ -49,7 +49,7 @@ impl Connection for Cluster {
             .collect();
 
         let look = |index: usize, position: usize| match &requests[index] {
-            request if is_joint(request) => Some(Change::READ),
+            request if is_joint(request) => Some(Change::LOOK),
             request => Some(request.updates[position].change),
         };
         for (index, position, outcome) in self.round(requests, look, deadline) {
