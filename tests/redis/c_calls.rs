@@ -292,6 +292,18 @@ fn bad_arguments_are_errors_that_allow_nothing() {
                 spile_limiter_finish(handle(&limiter), pending, two.as_mut_ptr(), 2, null_mut());
             assert_eq!((status, two[0].allowed), (expected, false));
         }
+        let mut too_many = [allowed; 65];
+        let status = spile_limiter_start_all(
+            handle(&limiter),
+            queue.0,
+            1,
+            [(); 65].map(|()| check("key", 1)).as_ptr(),
+            65,
+            too_many.as_mut_ptr(),
+            &mut 0,
+            &mut null_mut(),
+        );
+        assert!(status != SPILE_OK && too_many.iter().all(|each| !each.allowed));
         assert_eq!(spile_queue_ready(null(), &mut 0, 1), 0);
         assert_eq!(spile_queue_ready(queue.0, null_mut(), 1), 0);
         spile_pending_cancel(null_mut());

@@ -197,12 +197,7 @@ pub unsafe extern "C" fn spile_limiter_start_all(
     pending: *mut *mut spile_pending,
 ) -> spile_status {
     guard(|| {
-        let answers = outputs(
-            decisions,
-            count,
-            SPILE_MAX_ALL_OR_NOTHING,
-            spile_decision::DENIED,
-        );
+        let answers = outputs(decisions, count, SPILE_MAX_BATCH, spile_decision::DENIED);
         let denied_by = output(denied_by, 0);
         let (handle, answers, denied_by) = (output(pending, null_mut())?, answers?, denied_by?);
         let (limiter, mailbox) = (spile_limiter::get(limiter)?, spile_queue::get(queue)?);
