@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use fastrand::Rng;
 use spile::{
@@ -292,9 +292,19 @@ fn keys_are_prefixed_digests_that_expire_when_the_bucket_is_full() {
     let mut connection = redis::Client::open(format!("{}/2", server.url())).unwrap();
     let keys: Vec<String> = redis::cmd("KEYS").arg("*").query(&mut connection).unwrap();
     // Hosts that run different versions must agree on this.
-    assert_eq!(keys, ["api limits:fd9f8a57a5df3a056adbe486bb77f76b"]);
+    assert_eq!(keys, ["api limits:v1:fd9f8a57a5df3a056adbe486bb77f76b"]);
     let life: u64 = redis::cmd("TTL").arg(&keys).query(&mut connection).unwrap();
     assert!((7200 - PATIENCE.as_secs()..=7200).contains(&life), "{life}");
+
+    let value: Vec<u8> = redis::cmd("GET").arg(&keys).query(&mut connection).unwrap();
+    let (&[full_ms, ticks, written_ms], []) = value.as_chunks() else {
+        panic!("{value:?}");
+    };
+    let [full_ms, ticks, written_ms] = [full_ms, ticks, written_ms].map(f64::from_le_bytes);
+    assert_eq!(full_ms - written_ms, 7_200_000.0);
+    assert!((0.0..=f64::from(1 << 21)).contains(&ticks), "{ticks}");
+    let age_s = UNIX_EPOCH.elapsed().unwrap().as_secs_f64() - written_ms / 1000.0;
+    assert!(age_s.abs() < PATIENCE.as_secs_f64(), "{age_s}");
 
     limiter.reset("secret");
     wait_until("the key expires", || {

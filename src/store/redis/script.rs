@@ -10,6 +10,9 @@ use crate::store::{BucketKey, Reply, Request};
 use crate::{Action, Limit};
 
 const SOURCE: &str = include_str!("buckets.lua");
+/// Goes in every key. Change it with the stored value or the digest: hosts of two versions then
+/// keep a bucket each, where misreading one another's would leave the client with no limit at all.
+const FORMAT_VERSION: &str = "v1:";
 
 /// Numbered as in the script.
 #[derive(Clone, Copy)]
@@ -38,7 +41,7 @@ impl Script {
     pub(super) fn new(prefix: String) -> Self {
         Self {
             hash: redis::Script::new(SOURCE).get_hash().into(),
-            prefix,
+            prefix: prefix + FORMAT_VERSION,
         }
     }
 
