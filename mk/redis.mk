@@ -7,16 +7,25 @@ BENCHES += bench-redis
 # Debian has neither the oldest Redis that spile supports nor Valkey, so both come from conda-forge.
 servers: target/servers/redis-6.2/bin/redis-server target/servers/valkey/bin/valkey-server
 
+define install_server
+@command -v micromamba > /dev/null || { \
+	echo "The tests need Redis 6.2 and Valkey from conda-forge. Install micromamba" \
+		"(https://mamba.readthedocs.io), put it on the PATH, and run make again." >&2; \
+	exit 1; }
+micromamba create --quiet --yes --prefix $(abspath $(@D)/..) --override-channels --channel conda-forge $(1)
+endef
+
 target/servers/redis-6.2/bin/redis-server:
-	micromamba create --quiet --yes --prefix $(abspath $(@D)/..) --channel conda-forge redis-server=6.2
+	$(call install_server,redis-server=6.2)
 
 target/servers/valkey/bin/valkey-server:
-	micromamba create --quiet --yes --prefix $(abspath $(@D)/..) --channel conda-forge valkey-server
+	$(call install_server,valkey-server)
 
 test-rust: servers
 
 test-redis: packages servers
 	cargo test --locked --test redis
+	cargo test --locked --doc store::
 
 lint-redis-peer:
 	test -z "$$(gofmt -l benches/redis)"
