@@ -13,7 +13,9 @@ use spile::{Limit, Limiter};
 
 const RUNS: usize = 5;
 const THREADS: usize = 2;
-const DENIALS_PER_THREAD: usize = 4_000_000;
+/// A run takes this many turns with and without the sample, so that both meet the same noise.
+const TURNS: usize = 20;
+const DENIALS_PER_THREAD: usize = 200_000;
 const SCRAPES: u32 = 20;
 const TIMED_CHECKS: usize = 500_000;
 
@@ -26,7 +28,7 @@ fn main() {
         if row.contains(&filter) {
             let (with, without) = flood(clients);
             let work =
-                format!("A flood of denials on {THREADS} threads, {clients} clients, sampled");
+                format!("A sampled flood of denials on {THREADS} threads, clients: {clients}");
             println!("{row}\t{work}\t{with:.1}\tspile without the sample\t{without:.1}\tns\t0.91");
         }
     }
@@ -68,6 +70,10 @@ fn address(client: u32) -> String {
     Ipv4Addr::from(client.wrapping_mul(0x9e37_79b1)).to_string()
 }
 
+fn mean(figures: Vec<f64>) -> f64 {
+    figures.iter().sum::<f64>() / figures.len() as f64
+}
+
 fn median(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
@@ -85,8 +91,8 @@ fn flood(clients: u32) -> (f64, f64) {
         unsafe { spile_limiter_rule(handle(), c"api".as_ptr(), 3, &mut rule) },
         SPILE_OK
     );
-    let deny = |seed: usize, kind| {
-        let mut random = fastrand::Rng::with_seed(seed as u64);
+    let deny = |kind| {
+        let mut random = fastrand::Rng::new();
         for _ in 0..DENIALS_PER_THREAD {
             let key = &keys[random.usize(..keys.len())];
             assert!(!limiter.allow(key));
@@ -99,18 +105,19 @@ fn flood(clients: u32) -> (f64, f64) {
     };
     let time = |kind| {
         let start = Instant::now();
-        thread::scope(|scope| {
-            (0..THREADS).for_each(|seed| _ = scope.spawn(move || deny(seed, kind)))
-        });
+        thread::scope(|scope| (0..THREADS).for_each(|_| _ = scope.spawn(move || deny(kind))));
         start.elapsed().as_nanos() as f64 / DENIALS_PER_THREAD as f64
     };
-    let (with, without) = (0..RUNS)
-        .map(|_| (time(SPILE_CLIENT_ADDRESS), time(SPILE_CLIENT_NONE)))
-        .unzip();
+    let run = |_| {
+        let turns = (0..TURNS).map(|_| (time(SPILE_CLIENT_ADDRESS), time(SPILE_CLIENT_NONE)));
+        let (with, without) = turns.unzip();
+        (mean(with), mean(without))
+    };
+    let (with, without) = (0..RUNS).map(run).unzip();
     let metrics = Metrics::of(&[&limiter]);
     assert_eq!(
         metrics.limited as usize,
-        2 * RUNS * THREADS * DENIALS_PER_THREAD
+        2 * RUNS * TURNS * THREADS * DENIALS_PER_THREAD
     );
     assert!(!metrics.clients.is_empty());
     (median(with), median(without))
