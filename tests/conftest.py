@@ -40,7 +40,9 @@ class Shell:
 def new_shell(tmp_path_factory):
     prefix = tmp_path_factory.mktemp("prefix")
     # The make that started these tests would pass its own variables and chatter on.
-    inherited = {name: os.environ[name] for name in os.environ if not name.startswith("MAKE")}
+    inherited = {
+        name: os.environ[name] for name in os.environ if not name.startswith("MAKE")
+    }
     environment = inherited | {
         "SPILE": str(CHECKOUT),
         "PREFIX": str(prefix),
@@ -72,8 +74,18 @@ def redis(tmp_path):
     for _ in range(5):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        command = [
+            "redis-server",
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(port),
+            "--save",
+            "",
+        ]
+        with subprocess.Popen(
+            command, cwd=tmp_path, stdout=subprocess.PIPE, text=True
+        ) as server:
             try:
                 if any("Ready to accept connections" in line for line in server.stdout):
                     yield Redis(f"redis://127.0.0.1:{port}", server.pid)

@@ -120,6 +120,10 @@ spile_options redis_options(void) {
     return options;
 }
 
+void signal_redis(int signal) {
+    EQUAL(kill((pid_t)atoi(setting("TEST_REDIS_PID")), signal), 0);
+}
+
 spile_policy *open_policy(const char *toml, const char *store) {
     spile_policy_options options = {
         .size = sizeof options, .store = store, .clock = SPILE_CLOCK_MANUAL};

@@ -3,6 +3,7 @@
 #ifndef CHECK_H
 #define CHECK_H
 
+#include <signal.h>
 #include <spile.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,6 +64,9 @@ spile_options small_options(void);
 
 // The same on this run's Redis and its clock.
 spile_options redis_options(void);
+
+// A call is sure to be left pending only while Redis is stopped.
+void signal_redis(int signal);
 
 // A failure to open ends the run. A policy gets the manual clock, and `store` may be NULL.
 spile_limiter *open_limiter(spile_options options);

@@ -17,7 +17,9 @@ POLICY = (Path(__file__).parents[2] / "examples/c/spile.toml").read_text()
 def serving(new_shell):
     shell = new_shell()
     libraries = "$(pkg-config --cflags --libs spile libevent)"
-    shell(f'cc -fsanitize=address $C_WARNINGS "$SPILE"/examples/c/server.c {libraries} -o server')
+    shell(
+        f'cc -fsanitize=address $C_WARNINGS "$SPILE"/examples/c/server.c {libraries} -o server'
+    )
 
     @contextmanager
     def serve(policy):
@@ -36,9 +38,20 @@ def serving(new_shell):
 
 def send(url, *options):
     """Returns a curl that has sent its request."""
-    command = ["curl", "--silent", "--verbose", "--include", "--noproxy", "*", "--max-time", "60"]
+    command = [
+        "curl",
+        "--silent",
+        "--verbose",
+        "--include",
+        "--noproxy",
+        "*",
+        "--max-time",
+        "60",
+    ]
     pipe = subprocess.PIPE
-    curl = subprocess.Popen([*command, *options, url], stdout=pipe, stderr=pipe, text=True)
+    curl = subprocess.Popen(
+        [*command, *options, url], stdout=pipe, stderr=pipe, text=True
+    )
     assert any(line.strip() == ">" for line in curl.stderr)
     return curl
 
@@ -73,7 +86,9 @@ def test_six_curls_give_five_200s_and_a_429(serving, redis, store):
         assert response["X-RateLimit-Replenish-Rate"] == "2"
         assert response["X-RateLimit-Requested-Tokens"] == "1"
     *allowed, denial = responses
-    assert {(each.get_payload(), each["Retry-After"]) for each in allowed} == {("Hello\n", None)}
+    assert {(each.get_payload(), each["Retry-After"]) for each in allowed} == {
+        ("Hello\n", None)
+    }
     assert denial.get_all("Content-Type") == ["application/json"]
     assert denial["Retry-After"] == "1"
     assert denial.get_payload() == '{"error":"rate limit exceeded","retryAfter":1}'
@@ -91,9 +106,15 @@ def test_the_method_the_path_and_the_headers_reach_the_policy(serving):
     with serving(policy) as server:
 
         def status(path, key, *options):
-            return receive(send(server.url + path, "-H", f"X-API-Key: {key}", *options))[0]
+            return receive(
+                send(server.url + path, "-H", f"X-API-Key: {key}", *options)
+            )[0]
 
-        assert [status("orders?a", key, "-X", "POST") for key in "aab"] == [200, 429, 200]
+        assert [status("orders?a", key, "-X", "POST") for key in "aab"] == [
+            200,
+            429,
+            200,
+        ]
         assert status("orders", "a") == status("other", "a", "-X", "POST") == 200
         assert status("orders", "c", *(f"-HPadding-{n}: x" for n in range(100))) == 431
 
@@ -119,7 +140,10 @@ def test_a_stopped_redis_and_a_client_that_leaves_hold_nobody_up(serving, redis)
     """
     with serving(policy) as server:
         with stopped(redis.pid):
-            leaving, waiting = send(server.url + "limited"), send(server.url + "limited")
+            leaving, waiting = (
+                send(server.url + "limited"),
+                send(server.url + "limited"),
+            )
             assert receive(send(server.url))[0] == 200
             leaving.kill()
             leaving.communicate()

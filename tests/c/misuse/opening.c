@@ -154,6 +154,7 @@ TEST(calls_on_a_whole_limiter_refuse_null_and_bad_values) {
 TEST(only_an_unused_table_is_removed) {
     spile_options options = small_options();
     options.store = temporary("unused");
+    options.clock = SPILE_CLOCK_PRECISE;
     spile_limiter *limiter = open_limiter(options);
     bool removed = true;
     FAILS(NULL, spile_remove_if_unused(NULL, &removed, NULL));

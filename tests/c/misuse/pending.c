@@ -9,7 +9,9 @@ static const char RULES[] =
 static spile_pending *start(const spile_limiter *limiter, const spile_queue *queue) {
     spile_decision decision;
     spile_pending *pending;
+    signal_redis(SIGSTOP);
     OK(spile_limiter_start_each(limiter, queue, 0, &FREE, 1, &decision, &pending));
+    signal_redis(SIGCONT);
     CHECK(pending != NULL && !decision.allowed);
     return pending;
 }
@@ -17,7 +19,9 @@ static spile_pending *start(const spile_limiter *limiter, const spile_queue *que
 static spile_pending *start_request(const spile_policy *policy, const spile_queue *queue) {
     spile_verdict verdict;
     spile_pending *pending;
+    signal_redis(SIGSTOP);
     OK(spile_policy_start(policy, queue, 0, &(spile_request){.cost = 1}, &verdict, &pending));
+    signal_redis(SIGCONT);
     CHECK(pending != NULL && !verdict.allowed);
     return pending;
 }

@@ -40,7 +40,7 @@ TEST(a_bad_style_or_outcome_fails) {
     };
     FOR_EACH (style, unfit) {
         set_context("style %td", style - unfit);
-        GIVES_500(SPILE_ERROR_POLICY, spile_respond(style, NULL, 0, &verdict, NULL));
+        rejects_style(*style);
     }
 }
 
