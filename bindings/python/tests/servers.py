@@ -27,11 +27,13 @@ def running(command, log, **options):
         )
     try:
         yield process
+    except BaseException:
+        print(log.read_text(), file=sys.stderr)
+        raise
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-        print(log.read_text(), file=sys.stderr)
 
 
 def wait_for_log(process, log, text, times=1):

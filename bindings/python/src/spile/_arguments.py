@@ -35,7 +35,7 @@ def as_bytes(name: str, value: Key) -> bytes:
 
 
 def key_bytes(key: Key) -> bytes:
-    data = key.encode() if type(key) is str else as_bytes("key", key)
+    data = key if type(key) is bytes else as_bytes("key", key)
     if len(data) > MAX_KEY_LEN:
         raise key_too_long(len(data))
     return data
@@ -60,10 +60,11 @@ def capacity(value: int) -> int:
 
 
 def nanoseconds(name: str, value: Duration, least_ns: int = 0) -> int:
-    if isinstance(value, timedelta):
-        value = value.total_seconds()
-    elif isinstance(value, bool) or not isinstance(value, (float, int)):
-        raise wrong_type(name, "a number of seconds or a timedelta", value)
+    if not isinstance(value, float):
+        if isinstance(value, timedelta):
+            value = value.total_seconds()
+        elif isinstance(value, bool) or not isinstance(value, int):
+            raise wrong_type(name, "a number of seconds or a timedelta", value)
     if least_ns / 1e9 <= value <= 18e9:
         return round(value * 1e9)
     raise ValueError(f"{name} must be from {least_ns / 1e9:g} to 18e9 seconds, not {value}")

@@ -94,11 +94,14 @@ class Limiter(StoreUser):
     def allow(self, key: Key) -> bool:
         """Takes one token if it is there. This is the cheapest call."""
         # `allow` and `check` test the usual arguments in line: a Python call would add a fifth.
-        data = key.encode() if type(key) is str else key
-        if type(data) is not bytes or (size := len(data)) > 65_536:
-            return self.allow(arguments.key_bytes(key))
+        if type(key) is str:
+            data = key.encode()
+        else:
+            data = key if type(key) is bytes else arguments.as_bytes("key", key)
+        if len(data) > 65_536:
+            raise arguments.key_too_long(len(data))
         direct_allow = self._direct_allow
-        status = direct_allow(self._handle, data, size)
+        status = direct_allow(self._handle, data, len(data))
         if status == 0:
             return True
         if status == _DENIED:

@@ -18,7 +18,9 @@ HEAD = struct.Struct("QQII32s")
 
 
 def pack(action: int, key: Key, tokens: int, limit: Limit | None, max_wait_ns: int = 0) -> bytes:
-    data = key_bytes(key)
+    # The usual arguments are tested in line, since each Python call would add a tenth.
+    if type(key) is not str or len(data := key.encode()) > MAX_KEY_LEN:
+        data = key_bytes(key)
     if type(tokens) is not int or not 0 <= tokens <= MAX_UINT64:
         tokens = integer("cost" if action <= RESERVE else "tokens", tokens)
     words = b"" if limit is None else limit_words(limit)

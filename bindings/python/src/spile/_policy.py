@@ -3,17 +3,17 @@
 import json
 import logging
 import os
-from ctypes import Array, byref, c_char, c_size_t, c_void_p, sizeof
+from ctypes import byref, c_size_t, c_void_p, sizeof
 from typing import Any
 
 from . import _arguments as arguments
 from ._arguments import Clock, StrPath, as_bytes
-from ._native import ERROR_STALE, Function, Handle, Message, blocking, call, failure, quick
+from ._native import ERROR_STALE, Function, Handle, Message, blocking, call, quick, succeed
 from ._options import PolicyOptions
 from ._queue import until_answered
 from ._request import Headers, Needs, Text, flatten, pack_request
 from ._store import StoreUser
-from ._verdict import RawVerdict, Verdict
+from ._verdict import Verdict
 
 _TOML, _JSON = range(2)
 _RESTRICT_NO_USER = 0
@@ -108,8 +108,7 @@ class Policy(StoreUser):
             plan: The client's plan. One that a limit does not list gets the limit itself.
             cost: Replaces the cost of the route or the default.
         """
-        start = _start(method, path, peer)
-        return self._decide(pack_request(start, user, plan, flatten(headers), cost))
+        return self._decide(_pack(method, path, peer, headers, user, plan, cost))
 
     async def decide_async(
         self,
@@ -123,14 +122,14 @@ class Policy(StoreUser):
         cost: int | None = None,
     ) -> Verdict:
         """`decide` without blocking the event loop."""
-        start = _start(method, path, peer)
-        return await self._decide_async(pack_request(start, user, plan, flatten(headers), cost))
+        return await self._decide_async(_pack(method, path, peer, headers, user, plan, cost))
 
     def _open_from(self, function: Function, *source: object) -> None:
         pointer = c_void_p()
         call(function, *source, byref(pointer))
         self._open_with(pointer, blocking.spile_policy_free)
         self._needs = Needs.of(self._handle)
+        self._decide_packed = self._library.spile_policy_decide_packed
 
     def _limiter(self) -> Handle:
         policy = self._handle
@@ -142,41 +141,42 @@ class Policy(StoreUser):
         call(quick.spile_policy_restrict, self._handle, _RESTRICT_NO_USER)
 
     def _decide(self, request: bytes) -> Verdict:
-        raw = RawVerdict()
-        status = self._library.spile_policy_decide_packed(
-            self._handle, request, c_size_t(len(request)), raw
-        )
-        if status:
+        verdict = Verdict()
+        verdict._policy, verdict._request = self, request
+        decide = self._decide_packed
+        if status := decide(self._handle, request, c_size_t(len(request)), byref(verdict)):
             self._succeed(status)
-        return self._verdict(request, raw)
+        if verdict._has_warning:
+            self._log_warnings()
+        return verdict
 
     async def _decide_async(self, request: bytes) -> Verdict:
         if not self._is_remote:
             return self._decide(request)
-        policy, size, raw = self._handle, c_size_t(len(request)), RawVerdict()
+        policy, size, verdict = self._handle, c_size_t(len(request)), Verdict()
+        verdict._policy, verdict._request = self, request
+        start = quick.spile_policy_start_packed
         pending = await until_answered(
             lambda queue, tag, out: self._succeed(
-                quick.spile_policy_start_packed(policy, queue, tag, request, size, raw, out)
+                start(policy, queue, tag, request, size, byref(verdict), out)
             )
         )
         if pending:
-            self._succeed(quick.spile_policy_finish(policy, pending, raw))
-        return self._verdict(request, raw)
+            succeed(quick.spile_policy_finish(policy, pending, byref(verdict)))
+        if verdict._has_warning:
+            self._log_warnings()
+        return verdict
 
     def _succeed(self, status: int) -> None:
         if status == ERROR_STALE:
             self._needs = Needs.of(self._handle)
             raise Stale
-        if status:
-            raise failure(status)
+        succeed(status)
 
-    def _verdict(self, request: bytes, raw: Array[c_char]) -> Verdict:
-        verdict = Verdict(self, request, raw)
-        if verdict._has_warning:
-            warning = Message()
-            while quick.spile_policy_take_warning(self._handle, warning):
-                _log.warning("%s", warning.value.decode())
-        return verdict
+    def _log_warnings(self) -> None:
+        warning = Message()
+        while quick.spile_policy_take_warning(self._handle, warning):
+            _log.warning("%s", warning.value.decode())
 
 
 class _Borrowed(c_void_p):
@@ -200,6 +200,15 @@ def _options(
     return options
 
 
-def _start(method: Text, path: Text, peer: Text | None) -> tuple[bytes, bytes, bytes, bytes]:
-    address = b"" if peer is None else as_bytes("peer", peer)
-    return as_bytes("method", method), as_bytes("path", path), b"", address
+def _pack(
+    method: Text,
+    path: Text,
+    peer: Text | None,
+    headers: Headers,
+    user: Text | None,
+    plan: Text | None,
+    cost: int | None,
+) -> bytes:
+    method, path = as_bytes("method", method), as_bytes("path", path)
+    peer = b"" if peer is None else as_bytes("peer", peer)
+    return pack_request(method, path, b"", peer, user, plan, flatten(headers), cost)

@@ -12,6 +12,8 @@ from ._native import Handle, quick, succeed
 PATH_DECODED = 1
 _HAS_COST = 2
 _PERCENT = ord("%")
+_HEAD = struct.Struct("=QIII6I")
+"""A packed spile_request, up to the lengths of its headers."""
 
 Text = str | bytes
 Headers = Iterable[tuple[Text, Text]] | Mapping[str, Text] | Mapping[bytes, Text]
@@ -55,7 +57,10 @@ def _cgi_name(header: bytes) -> str:
 
 
 def pack_request(
-    start: tuple[bytes, bytes, bytes, bytes],
+    method: bytes,
+    path: bytes,
+    query: bytes,
+    peer: bytes,
     user: Text | None,
     plan: Text | None,
     headers: list[bytes],
@@ -63,18 +68,27 @@ def pack_request(
     flags: int = 0,
     needs_version: int = 0,
 ) -> bytes:
-    """`start` is the method, path, query and peer. In `headers`, names and values alternate."""
-    fields = (
-        *start,
-        b"" if user is None else as_bytes("user", user),
-        b"" if plan is None else as_bytes("plan", plan),
-        *headers,
-    )
+    """In `headers`, names and values alternate."""
+    user = b"" if user is None else as_bytes("user", user)
+    plan = b"" if plan is None else as_bytes("plan", plan)
     if cost is not None:
         cost, flags = integer("cost", cost), flags | _HAS_COST
-    count = len(fields)
-    head = struct.pack(f"=QIII{count}I", cost or 0, flags, needs_version, count, *map(len, fields))
-    return head + b"".join(fields)
+    head = _HEAD.pack(
+        cost or 0,
+        flags,
+        needs_version,
+        6 + len(headers),
+        len(method),
+        len(path),
+        len(query),
+        len(peer),
+        len(user),
+        len(plan),
+    )
+    if not headers:
+        return b"".join((head, method, path, query, peer, user, plan))
+    lengths = struct.pack(f"{len(headers)}I", *map(len, headers))
+    return b"".join((head, lengths, method, path, query, peer, user, plan, *headers))
 
 
 def flatten(headers: Headers) -> list[bytes]:

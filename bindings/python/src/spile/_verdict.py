@@ -1,7 +1,6 @@
 """A policy's answer to a request."""
 
-import struct
-from ctypes import Array, c_char, c_size_t, c_uint64
+from ctypes import Structure, c_bool, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import TYPE_CHECKING
 
 from ._arguments import integer
@@ -12,78 +11,65 @@ from ._queue import until_answered
 if TYPE_CHECKING:
     from ._policy import Policy
 
-_HEAD = struct.Struct("=????H2xHHHHQQHH92x")
-"""spile_verdict, up to its text."""
-RawVerdict = c_char * (_HEAD.size + 5504)
-"""spile_verdict."""
 
-
-class Verdict:
+class Verdict(Structure):
     """Whether a request may go ahead, and what to tell its client. It is true if it may.
 
     Add `headers` to the response in any case. For a denial, send `status` and `body`.
-
-    Attributes:
-        allowed: Whether the request may go ahead.
-        status: 200 if it may, and otherwise the status of the denial.
-        body: The body of a denial.
-        degraded: Whether the store failed, so that `on_store_error` gave the answer.
-        would_deny: Whether it goes ahead only because the rule that denied it is a dry run.
-        rule: The name of the rule that denied, or that would have.
     """
 
-    __slots__ = (
-        "_has_warning",
-        "_header_text",
-        "_policy",
-        "_remaining",
-        "_request",
-        "_retry_after_ns",
-        "_taken",
-        "allowed",
-        "body",
-        "degraded",
-        "rule",
-        "status",
-        "would_deny",
+    # This is spile_verdict itself, so that a request pays only for the parts that are read.
+    _fields_ = (
+        ("allowed", c_bool),
+        ("degraded", c_bool),
+        ("would_deny", c_bool),
+        ("_has_warning", c_bool),
+        ("status", c_uint16),
+        ("_header_count", c_uint16),
+        ("_headers_len", c_uint16),
+        ("_taken", c_uint16),
+        ("_body_offset", c_uint16),
+        ("_body_len", c_uint16),
+        ("_retry_after_ns", c_uint64),
+        ("_remaining", c_uint64),
+        ("_rule_offset", c_uint16),
+        ("_rule_len", c_uint16),
+        ("_unused", c_uint32 * 23),
+        ("_text", c_uint8 * 5504),
     )
-    allowed: bool
-    status: int
-    body: bytes
-    degraded: bool
-    would_deny: bool
-    rule: str | None
+    __slots__ = ("_policy", "_request")
 
-    def __init__(self, policy: "Policy", request: bytes, raw: Array[c_char]) -> None:
-        self._policy, self._request = policy, request
-        (
-            self.allowed,
-            self.degraded,
-            self.would_deny,
-            self._has_warning,
-            self.status,
-            headers_len,
-            self._taken,
-            body_at,
-            body_len,
-            self._retry_after_ns,
-            self._remaining,
-            rule_at,
-            rule_len,
-        ) = _HEAD.unpack_from(raw)
-        self._header_text = _text(raw, 0, headers_len)
-        self.body = _text(raw, body_at, body_len) if body_len else b""
-        self.rule = _text(raw, rule_at, rule_len).decode(errors="replace") if rule_len else None
+    allowed: bool
+    """Whether the request may go ahead."""
+    status: int
+    """200 if it may, and otherwise the status of the denial."""
+    degraded: bool
+    """Whether the store failed, so that `on_store_error` gave the answer."""
+    would_deny: bool
+    """Whether it goes ahead only because the rule that denied it is a dry run."""
+    _policy: "Policy"
+    _request: bytes
+    _taken: int
 
     @property
     def headers(self) -> list[tuple[str, str]]:
         """The response's headers, as a new list."""
-        parts = self._header_text.decode().split("\0")
+        parts = self._read(0, self._headers_len).decode().split("\0")
         return list(zip(parts[:-1:2], parts[1::2]))  # noqa: B905 - `strict` doubles its cost.
 
     def _asgi_headers(self) -> list[tuple[bytes, bytes]]:
-        parts = self._header_text.split(b"\0")
+        parts = self._read(0, self._headers_len).split(b"\0")
         return list(zip(map(bytes.lower, parts[:-1:2]), parts[1::2]))  # noqa: B905
+
+    @property
+    def body(self) -> bytes:
+        """The body of a denial."""
+        return self._read(self._body_offset, self._body_len)
+
+    @property
+    def rule(self) -> str | None:
+        """The name of the rule that denied, or that would have."""
+        return self._read(self._rule_offset, self._rule_len).decode(errors="replace") or None
 
     @property
     def retry_after(self) -> float:
@@ -121,6 +107,10 @@ class Verdict:
         amount = c_uint64(integer("tokens", tokens))
         await self._adjust_async(quick.spile_policy_start_charge_packed, amount)
 
+    def _read(self, offset: int, size: int) -> bytes:
+        start = _TEXT_START + offset
+        return bytes(self)[start : start + size]
+
     def _adjust(self, function: Function, amount: int | c_uint64) -> None:
         succeed(function(self._policy._handle, self._request, c_size_t(len(self._request)), amount))
 
@@ -141,6 +131,4 @@ class Verdict:
         return f"<spile.Verdict allowed={self.allowed} status={self.status} {self.headers}>"
 
 
-def _text(raw: Array[c_char], offset: int, size: int) -> bytes:
-    start = _HEAD.size + offset
-    return raw[start : start + size]  # type: ignore[return-value]
+_TEXT_START: int = vars(Verdict)["_text"].offset

@@ -69,8 +69,13 @@ class Middleware:
             if message["type"] in _WITH_HEADERS:
                 headers = list(message.get("headers") or ())
                 # A limiter further in may have answered already, and two sets would contradict.
-                if ours[0][0] not in [name.lower() for name, _ in headers]:
-                    message = {**message, "headers": headers + ours}
+                first = ours[0][0]
+                for name, _ in headers:
+                    if name.lower() == first:
+                        break
+                else:
+                    headers += ours
+                message = {**message, "headers": headers}
             await send(message)
 
         await self.app(scope, receive, send_with_ours)
@@ -145,9 +150,9 @@ def _pack(
     get = scope.get
     path, flags = path_and_flags(decoded_path, get("raw_path") or b"")
     peer = client[0].encode() if (client := get("client")) else b""
-    start = get("method", "GET").encode(), path, get("query_string", b""), peer
+    method, query = get("method", "GET").encode(), get("query_string", b"")
     headers = _lines(scope, needs.headers) if needs.headers else []
-    return pack_request(start, user, plan, headers, cost, flags, needs.version)
+    return pack_request(method, path, query, peer, user, plan, headers, cost, flags, needs.version)
 
 
 async def _refuse(scope: Scope, receive: Receive, send: Send, verdict: Verdict) -> None:

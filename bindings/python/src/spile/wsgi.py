@@ -62,7 +62,10 @@ class Middleware:
         ) -> Any:
             # A limiter further in may have answered already, and two sets would contradict.
             first = ours[0][0].lower()
-            if first not in [name.lower() for name, _ in headers]:
+            for name, _ in headers:
+                if name.lower() == first:
+                    break
+            else:
                 headers = [*headers, *ours]
             return start_response(status, headers, *rest, **named)
 
@@ -117,9 +120,9 @@ def _pack(
         # With no Host header, frameworks route by the server's name.
         if value := get(key) or (name == b"host" and get("SERVER_NAME")):
             headers += name, value.encode("latin-1")
-    method, query = environ["REQUEST_METHOD"].encode("latin-1"), get("QUERY_STRING", "")
-    start = method, path, query.encode("latin-1"), (get("REMOTE_ADDR") or "").encode()
-    return pack_request(start, user, plan, headers, cost, flags, needs.version)
+    method = environ["REQUEST_METHOD"].encode("latin-1")
+    query, peer = get("QUERY_STRING", "").encode("latin-1"), (get("REMOTE_ADDR") or "").encode()
+    return pack_request(method, path, query, peer, user, plan, headers, cost, flags, needs.version)
 
 
 def _respond(
