@@ -2,7 +2,7 @@
 
 use std::io;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
+use std::mem;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver};
@@ -109,30 +109,23 @@ pub(crate) fn spawn<T: Send + 'static>(
     Ok(receiver)
 }
 
-/// Holds back this thread's signals. A read with a timeout is not restarted after a handler.
-pub(crate) struct SignalsBlocked {
+/// Holds back this thread's signals, apart from its own faults.
+struct SignalsBlocked {
     before: libc::sigset_t,
 }
 
 impl SignalsBlocked {
-    pub(crate) fn new() -> Self {
-        let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
-        let blocked = signal_set(libc::sigfillset, libc::sigdelset, &faults);
-        let mut before = blocked;
-        // SAFETY: both sets are initialised.
-        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before) };
-        Self { before }
-    }
-
-    /// TLS writes to a closed socket raise SIGPIPE, which would kill most C programs.
-    pub(crate) fn discard_broken_pipe(&self) {
-        let broken_pipe = signal_set(libc::sigemptyset, libc::sigaddset, &[libc::SIGPIPE]);
-        let no_wait = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
-        // SAFETY: the set is initialised, and the details may be null.
-        unsafe { libc::sigtimedwait(&broken_pipe, ptr::null_mut(), &no_wait) };
+    fn new() -> Self {
+        // SAFETY: a set is plain integers, and every pointer is to one.
+        unsafe {
+            let (mut blocked, mut before) = (mem::zeroed(), mem::zeroed());
+            libc::sigfillset(&mut blocked);
+            for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL] {
+                libc::sigdelset(&mut blocked, fault);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
+            Self { before }
+        }
     }
 }
 
@@ -140,22 +133,6 @@ impl Drop for SignalsBlocked {
     fn drop(&mut self) {
         // SAFETY: the set is initialised, and the old one may be null.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.before, ptr::null_mut()) };
-    }
-}
-
-fn signal_set(
-    begin: unsafe extern "C" fn(*mut libc::sigset_t) -> i32,
-    change: unsafe extern "C" fn(*mut libc::sigset_t, i32) -> i32,
-    signals: &[i32],
-) -> libc::sigset_t {
-    let mut set = MaybeUninit::zeroed();
-    // SAFETY: the functions are libc's for a set, which is plain integers.
-    unsafe {
-        begin(set.as_mut_ptr());
-        for &signal in signals {
-            change(set.as_mut_ptr(), signal);
-        }
-        set.assume_init()
     }
 }
 

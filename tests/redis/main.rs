@@ -11,6 +11,7 @@ mod c_calls;
 mod custom;
 mod failures;
 mod host;
+mod network;
 mod opening;
 mod traffic;
 

@@ -1,10 +1,12 @@
 //! URLs, passwords and certificates.
 
+use std::ffi::CString;
 use std::fs;
 use std::time::Duration;
 
 use spile::{Error, ErrorKind, Limiter};
 
+use crate::host::in_a_child;
 use crate::servers::{Certificates, Cluster, Program, SentinelSet, Server};
 use crate::{builder, open, slow, wait_for_service};
 
@@ -147,6 +149,33 @@ fn tls_verifies_the_server() {
 }
 
 #[test]
+fn the_systems_certificates_are_needed_only_without_a_ca_file() {
+    let certificates = Certificates::new();
+    let server = Server::start_with(Program::Redis, &certificates.settings(false));
+    let (url, ca) = (
+        format!("rediss://{}", server.address()),
+        certificates.path("ca.pem"),
+    );
+    let system_has = |path: &str| {
+        let path = CString::new(path).unwrap();
+        // SAFETY: the strings end in NUL, and no other thread of the child is using its environment.
+        unsafe {
+            libc::unsetenv(c"SSL_CERT_DIR".as_ptr());
+            libc::setenv(c"SSL_CERT_FILE".as_ptr(), path.as_ptr(), 1);
+        }
+    };
+    in_a_child(|| {
+        system_has(&certificates.path("missing.pem"));
+        fails(&url, "no certificate to trust");
+        works(&format!("{url}?ca_file={ca}"));
+    });
+    in_a_child(|| {
+        system_has(&ca);
+        works(&url);
+    });
+}
+
+#[test]
 fn tls_with_a_client_certificate() {
     let (ours, strangers) = (Certificates::new(), Certificates::new());
     let server = Server::start_with(Program::Redis, &ours.settings(true));
@@ -164,6 +193,10 @@ fn tls_with_a_client_certificate() {
     };
     works(&with(&ours, &ours));
     fails(&with(&ours, &strangers), "KeyMismatch");
+    fails(
+        &with(&ours, &ours).replace("key.pem", "cert.pem"),
+        "unencrypted private key",
+    );
     // The server's alert races with our first write.
     for _ in 0..20 {
         fails(&url, "TLS failed");

@@ -1,17 +1,17 @@
 //! A connection to one server.
 
 use std::error::Error as _;
+use std::fmt;
+use std::io::{self, Read, Write};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
-use std::{fmt, fs, io};
 
-use redis::io::tcp::TcpSettings;
-use redis::{
-    Client, ClientTlsConfig, Cmd, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo,
-    RedisError, RedisResult, ServerError, TlsCertificates, Value,
-};
+use redis::{Cmd, Parser, RedisError, ServerError, Value};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection};
 
-use super::url::{Address, Login, TlsFiles};
+use super::socket::Socket;
+use super::url::{Address, Login};
 use crate::store::StoreError;
 use crate::store::process::spawn;
 
@@ -29,7 +29,7 @@ pub(super) enum Role {
 /// Makes links to servers of one role.
 pub(super) struct Dialer {
     pub(super) role: Role,
-    pub(super) tls: Option<TlsCertificates>,
+    pub(super) tls: Option<Arc<ClientConfig>>,
     pub(super) login: Login,
     /// Commands that must succeed before a link is used.
     pub(super) greeting: Vec<Cmd>,
@@ -37,8 +37,8 @@ pub(super) struct Dialer {
 
 impl Dialer {
     pub(super) fn dial(&self, address: &Address, timeout: Duration) -> Result<Link, StoreError> {
-        let deadline = Instant::now() + timeout;
         let mut link = self.open(address, timeout)?;
+        let deadline = Instant::now() + timeout;
         match self.greet(&mut link, deadline) {
             // A server that refuses our certificate says why and hangs up, and our write can fail
             // before that is read. A link that only listens hears it.
@@ -89,12 +89,23 @@ impl Dialer {
     }
 
     fn open(&self, address: &Address, timeout: Duration) -> Result<Link, StoreError> {
-        let client =
-            client(address, self.tls.as_ref()).map_err(|error| rejection(address, error))?;
-        let connection = client.get_connection_with_timeout(timeout);
+        let tls = match (&self.tls, address) {
+            (Some(settings), Address::Tcp(host, _)) => {
+                let name = ServerName::try_from(host.clone())
+                    .map_err(|error| rejection(address, error))?;
+                let session = ClientConnection::new(Arc::clone(settings), name);
+                Some(Box::new(
+                    session.map_err(|error| rejection(address, error))?,
+                ))
+            }
+            _ => None,
+        };
         Ok(Link {
             address: address.clone(),
-            connection: connection.map_err(|error| failure(address, &error))?,
+            socket: Socket::connect(address, timeout)
+                .map_err(|error| failure(address, &error.into()))?,
+            tls,
+            parser: Parser::new(),
         })
     }
 
@@ -140,58 +151,17 @@ impl Dialer {
     }
 }
 
-fn client(address: &Address, tls: Option<&TlsCertificates>) -> RedisResult<Client> {
-    let address = match (address.clone(), tls) {
-        (Address::Unix(path), _) => ConnectionAddr::Unix(path),
-        (Address::Tcp(host, port), None) => ConnectionAddr::Tcp(host, port),
-        (Address::Tcp(host, port), Some(_)) => ConnectionAddr::TcpTls {
-            host,
-            port,
-            insecure: false,
-            tls_params: None,
-        },
-    };
-    let info = address
-        .into_connection_info()?
-        .set_tcp_settings(TcpSettings::default().set_nodelay(true))
-        .set_redis_settings(RedisConnectionInfo::default().set_skip_set_lib_name());
-    match tls {
-        Some(tls) => Client::build_with_tls(info, tls.clone()),
-        None => Client::open(info),
-    }
-}
-
-/// Read once, on opening: a worker process may no longer have the right to.
-pub(super) fn read_certificates(files: &TlsFiles) -> Result<TlsCertificates, String> {
-    // rustls cannot choose a provider itself in a program that is built with two.
-    #[allow(deprecated, reason = "only for lacking post-quantum key exchange")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let read = |path: &String| {
-        let text =
-            fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))?;
-        match text.find("-----BEGIN ") {
-            Some(start) => Ok(text[start..].into()),
-            None => Err(format!("{path} is not a PEM file")),
-        }
-    };
-    let client_tls = match (&files.certificate, &files.key) {
-        (Some(certificate), Some(key)) => Some(ClientTlsConfig {
-            client_cert: read(certificate)?,
-            client_key: read(key)?,
-        }),
-        _ => None,
-    };
-    Ok(TlsCertificates {
-        client_tls,
-        root_cert: files.ca.as_ref().map(read).transpose()?,
-    })
-}
-
 /// After an error from [`send`](Self::send) or [`receive`](Self::receive), it is of no more use.
 pub(super) struct Link {
     pub(super) address: Address,
-    connection: redis::Connection,
+    socket: Socket,
+    tls: Option<Box<ClientConnection>>,
+    parser: Parser,
 }
+
+trait Stream: Read + Write {}
+
+impl<T: Read + Write> Stream for T {}
 
 impl Link {
     pub(super) fn send<'a>(
@@ -203,18 +173,29 @@ impl Link {
         commands
             .into_iter()
             .for_each(|command| command.write_packed_command(&mut bytes));
-        // The first write also reads, for the TLS handshake.
-        (self.connection.set_read_timeout(time_until(deadline)))
-            .and_then(|()| self.connection.set_write_timeout(time_until(deadline)))
-            .and_then(|()| self.connection.send_packed_command(&bytes))
-            .map_err(|error| failure(&self.address, &error))
+        self.with_stream(deadline, |stream, _| {
+            stream.write_all(&bytes)?;
+            Ok(stream.flush()?)
+        })
     }
 
     /// The next reply, which may be a [`Value::ServerError`].
     pub(super) fn receive(&mut self, deadline: Instant) -> Result<Value, StoreError> {
-        (self.connection.set_read_timeout(time_until(deadline)))
-            .and_then(|()| self.connection.recv_response())
-            .map_err(|error| failure(&self.address, &error))
+        self.with_stream(deadline, |stream, parser| parser.parse_value(stream))
+    }
+
+    fn with_stream<T>(
+        &mut self,
+        deadline: Instant,
+        task: impl FnOnce(&mut dyn Stream, &mut Parser) -> Result<T, RedisError>,
+    ) -> Result<T, StoreError> {
+        let (socket, parser) = (&mut self.socket, &mut self.parser);
+        socket.deadline = deadline;
+        let outcome = match &mut self.tls {
+            Some(tls) => task(&mut rustls::Stream::new(&mut **tls, socket), parser),
+            None => task(socket, parser),
+        };
+        outcome.map_err(|error| failure(&self.address, &error))
     }
 
     pub(super) fn ask(&mut self, command: &Cmd, deadline: Instant) -> Result<Value, StoreError> {
@@ -244,15 +225,6 @@ pub(super) fn outage(address: &Address, cause: impl fmt::Display) -> StoreError 
     StoreError::outage(format_args!("Redis at {address}: {cause}"))
 }
 
-/// Never zero, which would mean for ever. A reply that has already come is still read.
-fn time_until(deadline: Instant) -> Option<Duration> {
-    Some(
-        deadline
-            .saturating_duration_since(Instant::now())
-            .max(Duration::from_micros(1)),
-    )
-}
-
 fn needs_new_settings(error: &ServerError) -> bool {
     let is_crowded = error
         .details()
@@ -270,8 +242,6 @@ fn failure(address: &Address, error: &RedisError) -> StoreError {
     let cause = source.and_then(|source| source.downcast_ref::<io::Error>()?.get_ref());
     if cause.is_some_and(|cause| cause.is::<rustls::Error>()) {
         rejection(address, format_args!("TLS failed: {error}"))
-    } else if error.kind() == redis::ErrorKind::InvalidClientConfig {
-        rejection(address, error)
     } else if error.is_timeout() {
         outage(address, "no answer within the timeout")
     } else if error.kind() == redis::ErrorKind::Parse {

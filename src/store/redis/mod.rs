@@ -1,7 +1,9 @@
 //! Redis and Valkey as a store.
 //!
-//! The client crate supplies connections, TLS and the protocol. Its Cluster and Sentinel clients
-//! are not used: they send a command again after a lost connection, which would charge twice.
+//! The client crate supplies the protocol and the hash slots. Its Cluster and Sentinel clients are
+//! not used: they send a command again after a lost connection, which would charge twice. Nor are
+//! its sockets, which have no deadline for a whole reply, and take a global lock for TLS that a
+//! forked child can inherit while it is held.
 
 mod cluster;
 mod link;
@@ -9,12 +11,14 @@ mod nodes;
 mod script;
 mod sentinel;
 mod single;
+mod socket;
+mod tls;
 mod url;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::link::{Dialer, Role, read_certificates};
+use self::link::{Dialer, Role};
 use self::script::Script;
 use self::url::{Address, Topology, Url};
 use super::{Connection, Store, StoreError};
@@ -44,7 +48,7 @@ impl Redis {
         let tls = url
             .tls
             .as_ref()
-            .map(read_certificates)
+            .map(tls::read_settings)
             .transpose()
             .map_err(bad_url)?;
         let script = Script::new(url.prefix);

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use redis::{FromRedisValue, TlsCertificates, Value};
+use redis::{FromRedisValue, Value};
+use rustls::ClientConfig;
 
 use super::link::{Dialer, Link, Role, outage, refusal, rejection};
 use super::single::Single;
@@ -25,7 +26,7 @@ impl Sentinels {
         addresses: Vec<Address>,
         master_name: String,
         login: Login,
-        tls: Option<TlsCertificates>,
+        tls: Option<Arc<ClientConfig>>,
     ) -> Self {
         let dialer = Dialer {
             role: Role::Sentinel,
