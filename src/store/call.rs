@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
@@ -45,28 +45,27 @@ impl Call {
         !self.is_over() && now < self.deadline
     }
 
-    /// Answers the next request.
-    pub(super) fn answer(&self, answer: Answer) {
+    /// Answers the next request. After the last, it returns the waker to wake.
+    #[must_use]
+    pub(super) fn answer(&self, answer: Answer) -> Option<Waker> {
         let mut progress = lock(&self.progress);
         if self.is_over() {
-            return;
+            return None;
         }
         progress.answers.push(answer);
-        if progress.answers.len() == self.requests {
-            drop(progress);
-            self.end();
-        }
+        (progress.answers.len() == self.requests).then(|| self.close(progress))?
     }
 
     /// Nothing more is sent or accepted.
     pub(super) fn end(&self) {
-        let mut progress = lock(&self.progress);
-        self.is_over.store(true, Ordering::Relaxed);
-        let waker = progress.waker.take();
-        drop(progress);
-        if let Some(waker) = waker {
+        if let Some(waker) = self.close(lock(&self.progress)) {
             waker.wake();
         }
+    }
+
+    fn close(&self, mut progress: MutexGuard<'_, Progress>) -> Option<Waker> {
+        self.is_over.store(true, Ordering::Relaxed);
+        progress.waker.take()
     }
 
     pub(super) fn poll(&self, waker: &Waker) -> Poll<()> {

@@ -1,19 +1,21 @@
 //! One process's traffic to a store.
 //!
 //! There is one connection, with one round trip in flight. Requests that arrive meanwhile queue
-//! up, and a worker thread sends them together. A blocking caller that finds the connection idle
-//! uses it itself, which saves two thread switches. When the connection fails, callers are refused
-//! at once until the worker has made a new one. Nothing is ever sent twice.
+//! up and go together in the next. A blocking caller that finds the connection idle makes that
+//! round trip itself, which saves two thread switches; otherwise a worker thread does. When the
+//! connection fails, callers are refused at once until the worker has made a new one. Nothing is
+//! ever sent twice.
 
 use std::collections::VecDeque;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::call::{Call, Timekeeper};
 use super::exchange::{Job, exchange};
-use super::process::{SignalsBlocked, lock, spawn};
+use super::process::{lock, spawn};
 use super::{Connection, Store, StoreError};
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(250);
@@ -88,31 +90,22 @@ impl Dispatcher {
             _ => {}
         }
         let call = Call::new(jobs.len(), now + shared.timeout);
-        let is_first = state.queue.is_empty() && matches!(state.line, Line::Idle(_));
-        // The worker gets the connection when upkeep is due, however busy one caller keeps it.
-        if is_first
-            && may_block
-            && now < state.keep_alive_at
-            && jobs.len() <= BUCKETS_PER_ROUND_TRIP
-        {
-            let batch = jobs
-                .into_iter()
-                .map(|job| (Arc::clone(&call), job))
-                .collect();
-            let signals = SignalsBlocked::new();
-            let state = shared.round_trip(state, batch);
-            let (is_down, has_work) =
-                (matches!(state.line, Line::Down(_)), !state.queue.is_empty());
-            drop(state);
-            if is_down || has_work {
-                shared.wake_worker.notify_one();
-            }
-            signals.discard_broken_pipe();
-            return Ok(call);
-        }
+        let is_idle = matches!(state.line, Line::Idle(_));
+        let is_first = is_idle && state.queue.is_empty();
         state
             .queue
             .extend(jobs.into_iter().map(|job| (Arc::clone(&call), job)));
+        // The worker gets the connection when upkeep is due, however busy callers keep it.
+        if is_idle && may_block && now < state.keep_alive_at && state.fits_one_round_trip() {
+            let (state, wakers) = shared.round_trip(state, now);
+            let needs_worker = matches!(state.line, Line::Down(_)) || !state.queue.is_empty();
+            drop(state);
+            if needs_worker {
+                shared.wake_worker.notify_one();
+            }
+            wakers.into_iter().for_each(Waker::wake);
+            return Ok(call);
+        }
         shared.timekeeper.watch(Arc::clone(&call));
         drop(state);
         if is_first {
@@ -152,8 +145,10 @@ impl Shared {
                     })
                 }
                 Line::Idle(_) if !state.queue.is_empty() => {
-                    let batch = state.next_batch(now);
-                    self.round_trip(state, batch)
+                    let (state, wakers) = self.round_trip(state, now);
+                    drop(state);
+                    wakers.into_iter().for_each(Waker::wake);
+                    lock(&self.state)
                 }
                 Line::Idle(_) => self.sleep(state, keep_alive_at - now),
                 Line::Busy { .. } if now >= keep_alive_at => self.sleep(state, KEEP_ALIVE_INTERVAL),
@@ -169,24 +164,29 @@ impl Shared {
             .0
     }
 
-    fn round_trip<'a>(&'a self, state: Locked<'a>, batch: Vec<(Arc<Call>, Job)>) -> Locked<'a> {
-        if batch.is_empty() {
-            return state;
+    /// Waking callers is slow, so it is left until the connection is free: the first to come back
+    /// can then start the next round trip while the rest are woken.
+    fn round_trip<'a>(&'a self, mut state: Locked<'a>, now: Instant) -> (Locked<'a>, Vec<Waker>) {
+        let (calls, jobs) = state.next_batch(now);
+        let mut wakers = Vec::new();
+        if jobs.is_empty() {
+            return (state, wakers);
         }
-        self.with_connection(state, |connection, deadline| {
-            let (calls, jobs): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-            let outcome = guarded(|| exchange(connection, jobs, deadline));
-            let answers = outcome.inspect_err(|error| {
-                calls
-                    .iter()
-                    .for_each(|call| call.answer(Err(error.clone())))
-            })?;
-            calls
-                .iter()
-                .zip(answers)
-                .for_each(|(call, answer)| call.answer(answer));
-            Ok(())
-        })
+        let state = self.with_connection(state, |connection, deadline| {
+            match guarded(|| exchange(connection, jobs, deadline)) {
+                Ok(answers) => {
+                    let answered = calls.iter().zip(answers);
+                    wakers.extend(answered.filter_map(|(call, answer)| call.answer(answer)));
+                    Ok(())
+                }
+                Err(error) => {
+                    wakers
+                        .extend((calls.iter()).filter_map(|call| call.answer(Err(error.clone()))));
+                    Err(error)
+                }
+            }
+        });
+        (state, wakers)
     }
 
     /// Lends out the idle connection, with the lock released. An error ends the connection.
@@ -213,7 +213,8 @@ impl Shared {
                 drop(state);
                 refused
                     .iter()
-                    .for_each(|(call, _)| call.answer(Err(error.clone())));
+                    .filter_map(|(call, _)| call.answer(Err(error.clone())))
+                    .for_each(Waker::wake);
                 state = lock(&self.state);
             }
         }
@@ -222,17 +223,23 @@ impl Shared {
 }
 
 impl State {
-    fn next_batch(&mut self, now: Instant) -> Vec<(Arc<Call>, Job)> {
-        let (mut batch, mut buckets) = (Vec::new(), 0);
+    fn fits_one_round_trip(&self) -> bool {
+        let buckets = self.queue.iter().map(|(_, job)| job.request.updates.len());
+        buckets.take(BUCKETS_PER_ROUND_TRIP + 1).sum::<usize>() <= BUCKETS_PER_ROUND_TRIP
+    }
+
+    fn next_batch(&mut self, now: Instant) -> (Vec<Arc<Call>>, Vec<Job>) {
+        let (mut calls, mut jobs, mut buckets) = (Vec::new(), Vec::new(), 0);
         while buckets < BUCKETS_PER_ROUND_TRIP
             && let Some((call, job)) = self.queue.pop_front()
         {
             if call.is_worth_sending(now) {
                 buckets += job.request.updates.len();
-                batch.push((call, job));
+                calls.push(call);
+                jobs.push(job);
             }
         }
-        batch
+        (calls, jobs)
     }
 }
 
