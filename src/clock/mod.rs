@@ -112,7 +112,7 @@ impl Timer {
         let ns = match self.source {
             MONOTONIC_WITH_COUNTER => with_counter(),
             MANUAL => 0,
-            kernel_clock => kernel_ns(kernel_clock),
+            kernel_clock => kernel_ns_out_of_line(kernel_clock),
         };
         ns.wrapping_add(self.base_ns.load(Relaxed))
     }
@@ -128,6 +128,13 @@ impl Timer {
         };
         Err(Error::new(ErrorKind::Option, message))
     }
+}
+
+/// Cold, so that a check saves its registers only on the way to the call.
+#[cold]
+#[inline(never)]
+fn kernel_ns_out_of_line(clock: libc::clockid_t) -> u64 {
+    kernel_ns(clock)
 }
 
 #[inline(always)]

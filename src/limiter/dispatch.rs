@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::Limiter;
 use crate::bucket::Step;
-use crate::cell::Reading;
+use crate::cell::{Reading, try_check};
 use crate::decision::NEVER;
 use crate::lineage::Era;
 use crate::metrics::Counter;
@@ -52,6 +52,8 @@ impl Limiter {
         terms: Terms<'_>,
         reading: Reading<'_>,
     ) -> Decision {
+        let id = key_hash ^ self.era_under(terms).tag;
+        self.table().home(id).prefetch();
         self.apply_hashed(key_hash, Action::Check { cost }, terms, reading)
     }
 
@@ -130,48 +132,49 @@ impl Limiter {
         let lines = self.region.lines();
         let mut batch = ArrayVec::<_, BATCH>::new();
         for first in (0..).step_by(BATCH) {
+            let own = self.own.current();
             batch.clear();
             for Operation { key, terms, .. } in operations.clone().take(BATCH) {
                 let key_hash = self.key_hash(if key.len() > MAX_KEY_LEN { &[] } else { key });
-                let era = self.era_under(terms);
-                self.front(key_hash, &era).prefetch();
-                batch.push((key_hash, key_hash ^ era.tag));
+                let id = key_hash ^ era_beside(terms, || own).tag;
+                Front::of(lines, id).prefetch();
+                batch.push((key_hash, id, None));
             }
             if batch.is_empty() {
                 return;
             }
-            for &(_, id) in batch
-                .iter()
-                .filter(|(_, id)| !Front::of(lines, *id).has_key())
-            {
-                Home::of(lines, id).prefetch();
+            for (_, id, held) in &mut batch {
+                *held = Front::of(lines, *id).find();
+                if held.is_none() {
+                    Home::of(lines, *id).prefetch();
+                }
             }
             let mut now_ns = self.region.timer.recent_ns();
-            for (index, (&(key_hash, _), operation)) in
-                batch.iter().zip(&mut operations).enumerate()
+            let mut rest = (first..).zip(batch.iter().zip(&mut operations));
+            // The time is the same throughout each run of quick answers, and is converted once.
+            while let Some((index, (&(key_hash, ..), operation))) =
+                rest.find(|(index, ((_, _, held), operation))| {
+                    let (Some(held), Action::Check { cost }) = (held, operation.action) else {
+                        return true;
+                    };
+                    let era = era_beside(operation.terms, || own);
+                    let reading = Reading::Before(now_ns);
+                    operation.key.len() > MAX_KEY_LEN
+                        || try_check(held, &era.limit, cost, reading, era.carry_until_ns)
+                            .map(|step| answer(*index, step.decision(&era.limit)))
+                            .is_none()
+                })
             {
                 let Operation { key, action, terms } = operation;
-                let era = self.era_under(terms);
-                let quick = match action {
-                    Action::Check { cost } if key.len() <= MAX_KEY_LEN => self
-                        .front(key_hash, &era)
-                        .try_check(&era, cost, Reading::Before(now_ns)),
-                    _ => None,
+                let decision = match action {
+                    Action::Check { cost } if key.len() <= MAX_KEY_LEN => {
+                        self.check_in_full(key_hash, cost, terms, Reading::Before(now_ns))
+                    }
+                    _ => self.apply_any(operation),
                 };
-                let decision = quick
-                    .map(|step| step.decision(&era.limit))
-                    .unwrap_or_else(|| {
-                        let decision = match action {
-                            Action::Check { cost } if key.len() <= MAX_KEY_LEN => {
-                                self.check_in_full(key_hash, cost, terms, Reading::Before(now_ns))
-                            }
-                            _ => self.apply_any(Operation { key, action, terms }),
-                        };
-                        // It may have written at a later time, and the same key may come again.
-                        now_ns = now_ns.max(self.region.timer.last_exact_ns());
-                        decision
-                    });
-                answer(first + index, decision);
+                answer(index, decision);
+                // It may have written at a later time, and the same key may come again.
+                now_ns = now_ns.max(self.region.timer.last_exact_ns());
             }
         }
     }
@@ -231,22 +234,18 @@ impl Limiter {
         decisions: &mut [Decision],
     ) -> Option<usize> {
         let table = self.table();
-        let mut all = ArrayVec::<_, MAX_ALL_OR_NOTHING>::new();
-        for Operation { key, terms, .. } in operations {
-            let key_hash = self.key_hash(key);
-            let era = self.era_under(*terms);
-            self.front(key_hash, &era).prefetch();
-            all.push((key_hash, era));
-        }
         let now_ns = self.region.timer.recent_ns();
+        let own = self.own.current();
         let mut demands = ArrayVec::<_, MAX_ALL_OR_NOTHING>::new();
-        for ((key_hash, era), operation) in all.iter().zip(operations) {
+        for &Operation { key, action, terms } in operations {
+            let (key_hash, era) = (self.key_hash(key), era_beside(terms, || own));
+            self.front(key_hash, &era).prefetch();
             let target = if now_ns < era.carry_until_ns {
-                table.target(*key_hash, &self.lineage_under(operation.terms, era), now_ns)
+                table.target(key_hash, &self.lineage_under(terms, &era), now_ns)
             } else {
-                Target::new(*key_hash, era)
+                Target::new(key_hash, &era)
             };
-            demands.push((target, operation.action.demand().unwrap_or((NEVER, 0))));
+            demands.push((target, action.demand().unwrap_or((NEVER, 0))));
         }
         table.take_all(&demands, now_ns, decisions)
     }
@@ -274,21 +273,9 @@ impl Limiter {
         self.region.hasher.hash(key) ^ self.name_hash
     }
 
-    /// A limit given per call that equals the limiter's own is the limiter's own.
     #[inline(always)]
     pub(crate) fn era_under(&self, terms: Terms<'_>) -> Era {
-        match terms {
-            Terms::Default => self.own.current(),
-            Terms::Limit(limit) => {
-                let own = self.own.current();
-                if own.limit.id == limit.id {
-                    own
-                } else {
-                    Era::first(*limit)
-                }
-            }
-            Terms::Lineage(lineage) => *lineage.current(),
-        }
+        era_beside(terms, || self.own.current())
     }
 
     /// The lineage that led to `era`, which [`era_under`](Self::era_under) gave for `terms`.
@@ -298,5 +285,17 @@ impl Limiter {
             // The limit may have changed again since `era` was read.
             Terms::Default | Terms::Limit(_) => Cow::Owned(self.own.lineage().up_to(era)),
         }
+    }
+}
+
+/// The era that `terms` mean. A limit given per call that equals the limiter's own is its own.
+#[inline(always)]
+fn era_beside(terms: Terms<'_>, own: impl FnOnce() -> Era) -> Era {
+    match terms {
+        Terms::Default => own(),
+        Terms::Limit(limit) => Some(own())
+            .filter(|own| own.limit.id == limit.id)
+            .unwrap_or(Era::first(*limit)),
+        Terms::Lineage(lineage) => *lineage.current(),
     }
 }

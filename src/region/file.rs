@@ -130,6 +130,7 @@ impl Opener<'_> {
         }
         if writes {
             allocate(file, len)?;
+            mapping.warm_file();
         } else {
             mapping
                 .check_readable()

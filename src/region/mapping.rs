@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::ptr::NonNull;
+use std::ptr::{NonNull, null_mut};
 
 use super::header::Header;
 use super::{ALIGNMENT, BOARD_AT, LINES_AT};
@@ -11,6 +11,10 @@ use crate::metrics::Board;
 use crate::table::Line;
 
 const HUGE_PAGE: usize = 2 << 20;
+/// A larger table is brought in as it is used, so that a mistyped capacity exhausts nothing.
+const MOST_TO_WARM: usize = 1 << 30;
+/// The same on every processor, but missing from `libc` for some.
+const MADV_COLLAPSE: i32 = 25;
 
 /// Memory that is laid out as a header, a board and lines.
 pub(super) struct Mapping {
@@ -28,7 +32,9 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Zeroed memory of this process's own. After a fork each process has a copy.
     pub(super) fn private(len: usize) -> io::Result<Self> {
-        Self::map(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)
+        let mapping = Self::map(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?;
+        mapping.warm(&[libc::MADV_POPULATE_WRITE]);
+        Ok(mapping)
     }
 
     /// A file. Unless it is `shared`, what is written stays in this process.
@@ -44,22 +50,37 @@ impl Mapping {
         )
     }
 
+    /// Maps at a multiple of the huge page size, as a file's huge pages must be.
     fn map(len: usize, flags: i32, fd: i32) -> io::Result<Self> {
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let (room, unbacked) = (len + HUGE_PAGE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: the kernel chooses the address, so no existing memory is replaced.
-        let address = unsafe { libc::mmap(std::ptr::null_mut(), len, protection, flags, fd, 0) };
-        let start = NonNull::new(address.cast()).filter(|_| address != libc::MAP_FAILED);
-        let start = start.ok_or_else(io::Error::last_os_error)?;
+        let reserved = mapped(unsafe { libc::mmap(null_mut(), room, 0, unbacked, -1, 0) })?;
         let mapping = Self {
-            start,
+            // SAFETY: the offset is less than a huge page, for which there is room.
+            start: unsafe { reserved.add(reserved.align_offset(HUGE_PAGE)) },
             len,
-            owned: Some((address, len)),
+            owned: Some((reserved.as_ptr().cast(), room)),
         };
+        let (start, access) = (mapping.start.as_ptr(), libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: this replaces only a part of what was just reserved.
+        mapped(unsafe { libc::mmap(start.cast(), len, access, flags | libc::MAP_FIXED, fd, 0) })?;
         if len >= HUGE_PAGE {
             // It only speeds things up, so a kernel without huge pages is no error.
             mapping.advise(libc::MADV_HUGEPAGE).ok();
         }
         Ok(mapping)
+    }
+
+    /// Brings a file's pages in, as huge ones on tmpfs, without marking them as written.
+    pub(super) fn warm_file(&self) {
+        self.warm(&[libc::MADV_POPULATE_READ, MADV_COLLAPSE]);
+    }
+
+    /// Takes the page faults now, so that no check does. An older kernel declines, harmlessly.
+    fn warm(&self, advice: &[i32]) {
+        for &advice in advice.iter().filter(|_| self.len <= MOST_TO_WARM) {
+            self.advise(advice).ok();
+        }
     }
 
     /// Fails, rather than raising SIGBUS later, if the file has holes that a full tmpfs cannot back.
@@ -98,23 +119,53 @@ impl Mapping {
         &self.atomics(0, 1)[0]
     }
 
-    #[inline(always)]
-    pub(super) fn board(&self) -> &Board {
-        &self.atomics(BOARD_AT, 1)[0]
+    /// # Panics
+    /// If the memory is too small for that many lines.
+    pub(super) fn with_lines(self, count: usize) -> Layout {
+        Layout {
+            board: NonNull::from(&self.atomics(BOARD_AT, 1)[0]),
+            lines: NonNull::from(self.atomics(LINES_AT, count)),
+            _mapping: self,
+        }
     }
 
-    #[inline(always)]
-    pub(super) fn lines(&self, count: u32) -> &[Line] {
-        self.atomics(LINES_AT, count as usize)
-    }
-
-    #[inline(always)]
     fn atomics<T: Atomics>(&self, offset: usize, count: usize) -> &[T] {
         assert!(offset + count * size_of::<T>() <= self.len);
         let first = self.start.as_ptr().wrapping_add(offset).cast::<T>();
         // SAFETY: the range is in bounds, and `start` and every offset are multiples of
         // `ALIGNMENT`. `T` is valid whatever any process stores in it.
         unsafe { std::slice::from_raw_parts(first, count) }
+    }
+}
+
+fn mapped(address: *mut libc::c_void) -> io::Result<NonNull<u8>> {
+    let start = NonNull::new(address.cast()).filter(|_| address != libc::MAP_FAILED);
+    start.ok_or_else(io::Error::last_os_error)
+}
+
+/// A mapping whose parts have been found to be in bounds, so that no check has to ask.
+pub(super) struct Layout {
+    board: NonNull<Board>,
+    lines: NonNull<[Line]>,
+    _mapping: Mapping,
+}
+
+// SAFETY: both pointers stand for shared references to atomics.
+unsafe impl Send for Layout {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Layout {}
+
+impl Layout {
+    #[inline(always)]
+    pub(super) fn board(&self) -> &Board {
+        // SAFETY: it was a reference into the mapping, which `self` keeps.
+        unsafe { self.board.as_ref() }
+    }
+
+    #[inline(always)]
+    pub(super) fn lines(&self) -> &[Line] {
+        // SAFETY: as for the board.
+        unsafe { self.lines.as_ref() }
     }
 }
 

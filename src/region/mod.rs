@@ -12,7 +12,7 @@ pub(crate) mod os;
 use std::ptr::NonNull;
 
 use header::{DAMAGED, Description};
-use mapping::Mapping;
+use mapping::{Layout, Mapping};
 
 use crate::clock::Timer;
 use crate::hash::KeyHasher;
@@ -50,10 +50,9 @@ impl Wanted {
 }
 
 pub(crate) struct Region {
-    mapping: Mapping,
+    layout: Layout,
     /// Holds the lock that says that a table file is in use.
     file: Option<std::fs::File>,
-    line_count: u32,
     pub(crate) hasher: KeyHasher,
     pub(crate) timer: Timer,
     pub(crate) capacity: u64,
@@ -132,13 +131,11 @@ impl Region {
     }
 
     fn new(mapping: Mapping, capacity: u64, hasher: KeyHasher, timer: Timer) -> Self {
-        let line_count = 2 * groups_for(capacity) as u32;
         // Each table has a random hash key of its own.
         let identity = hasher.hash(b"identity");
         Self {
-            mapping,
+            layout: mapping.with_lines(2 * groups_for(capacity) as usize),
             file: None,
-            line_count,
             hasher,
             timer,
             capacity,
@@ -148,12 +145,12 @@ impl Region {
 
     #[inline(always)]
     pub(crate) fn lines(&self) -> &[Line] {
-        self.mapping.lines(self.line_count)
+        self.layout.lines()
     }
 
     #[inline(always)]
     pub(crate) fn board(&self) -> &Board {
-        self.mapping.board()
+        self.layout.board()
     }
 
     #[inline(always)]

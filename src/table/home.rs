@@ -88,7 +88,7 @@ impl<'a> Front<'a> {
 
     /// The first slot whose key word has this fingerprint.
     #[inline(always)]
-    pub(super) fn find(&self) -> Option<Held<'a>> {
+    pub(crate) fn find(&self) -> Option<Held<'a>> {
         let earlier = self.line.keys[..WIDTH - 1].iter().enumerate().rev();
         let index = earlier.fold(WIDTH - 1, |found, (index, key)| {
             select_unpredictable(
@@ -98,11 +98,6 @@ impl<'a> Front<'a> {
             )
         });
         self.line.slot(index).held_by(self.fingerprint)
-    }
-
-    #[inline(always)]
-    pub(crate) fn has_key(&self) -> bool {
-        self.line.match_bits(self.fingerprint) != 0
     }
 }
 
@@ -145,6 +140,13 @@ impl<'a> Home<'a> {
             rest &= rest - 1;
             Some((position, self.slot(position)))
         })
+    }
+
+    /// Those [matches](Self::matches) that still have the fingerprint when they are reached.
+    #[inline(always)]
+    pub(super) fn held(&self) -> impl Iterator<Item = Held<'a>> {
+        self.matches()
+            .filter_map(|(_, slot)| slot.held_by(self.fingerprint))
     }
 
     #[inline(always)]

@@ -5,8 +5,9 @@
 
 use arrayvec::ArrayVec;
 
-use super::{Table, Target};
-use crate::bucket::give_back;
+use super::{Front, Table, Target};
+use crate::bucket::{give_back, step};
+use crate::cell::{Cell, update};
 use crate::decision::NEVER;
 use crate::{Action, Decision, MAX_ALL_OR_NOTHING};
 
@@ -35,17 +36,68 @@ pub(crate) fn sum_duplicates<Id: PartialEq>(
 impl Table<'_> {
     /// Takes each `(cost, max_wait_ns)` from its target, or takes nothing and returns the position
     /// that denied with the longest wait. After a denial, each decision is that of a peek.
+    #[inline]
     pub(crate) fn take_all(
         &self,
         demands: &[(Target, (u64, u64))],
         now_ns: u64,
         decisions: &mut [Decision],
     ) -> Option<usize> {
+        match self.try_take_all(demands, now_ns, decisions) {
+            Some(()) => None,
+            None => self.take_all_in_full(demands, now_ns, decisions),
+        }
+    }
+
+    /// The common case: distinct buckets in their front lines, each of which has the tokens now.
+    /// `None` means that nothing was taken.
+    #[inline(always)]
+    fn try_take_all(
+        &self,
+        demands: &[(Target, (u64, u64))],
+        now_ns: u64,
+        decisions: &mut [Decision],
+    ) -> Option<()> {
+        let mut writes = ArrayVec::<_, MAX_ALL_OR_NOTHING>::new();
+        for (index, (target, (cost, _))) in demands.iter().enumerate() {
+            let is_twin = |(other, _): &(Target, _)| other.id == target.id;
+            if target.start.is_some() || demands[..index].iter().any(is_twin) {
+                return None;
+            }
+            let (held, limit) = (Front::of(self.lines, target.id).find()?, &target.limit);
+            let (seen, full_at) = held.load(limit)?;
+            let check = Action::Check { cost: *cost };
+            let step = step(limit, check, full_at, limit.tick_at(now_ns));
+            writes.push((held, seen, step.write?));
+            decisions[index] = step.decision(limit);
+        }
+        let taken = (writes.iter().zip(demands))
+            .take_while(|((held, seen, full_at), (target, _))| {
+                held.replace(&target.limit, *seen, *full_at)
+            })
+            .count();
+        if taken == demands.len() {
+            return Some(());
+        }
+        for ((.., full_at), (target, (cost, _))) in writes[..taken].iter().zip(demands) {
+            self.undo(target, *cost, *full_at, now_ns);
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn take_all_in_full(
+        &self,
+        demands: &[(Target, (u64, u64))],
+        now_ns: u64,
+        decisions: &mut [Decision],
+    ) -> Option<usize> {
         let ids = || demands.iter().map(|(target, demand)| (target.id, *demand));
-        let sums: ArrayVec<_, MAX_ALL_OR_NOTHING> = demands
-            .iter()
-            .map(|(target, _)| sum_duplicates(ids(), &target.id))
-            .collect();
+        // Collecting into an `ArrayVec`, or moving one, would copy all of its room.
+        let mut sums = ArrayVec::<_, MAX_ALL_OR_NOTHING>::new();
+        for (target, _) in demands {
+            sums.push(sum_duplicates(ids(), &target.id));
+        }
 
         let mut denied_by: Option<usize> = None;
         for (index, ((target, _), &(_, cost, max_wait_ns))) in demands.iter().zip(&sums).enumerate()
@@ -81,7 +133,7 @@ impl Table<'_> {
             }
             let step = self.apply(target, Action::Reserve { cost, max_wait_ns }, now_ns);
             if !step.allowed {
-                for (earlier, full_at) in taken {
+                for &(earlier, full_at) in &taken {
                     self.undo(&demands[earlier].0, sums[earlier].1, full_at, now_ns);
                 }
                 for earlier in 0..index {
@@ -105,8 +157,9 @@ impl Table<'_> {
     /// refilled since is not given a second time.
     fn undo(&self, target: &Target, cost: u64, full_at: u64, now_ns: u64) {
         let ticks = cost * target.limit.ticks_per_token;
-        self.update(target, now_ns, |stored, now| {
-            give_back(ticks.min(full_at.saturating_sub(now)), stored, now)
-        });
+        let judge = |stored, now| give_back(ticks.min(full_at.saturating_sub(now)), stored, now);
+        self.home(target.id)
+            .held()
+            .find_map(|held| update(&held, &target.limit, self.timer, now_ns, judge));
     }
 }

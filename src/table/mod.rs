@@ -13,7 +13,7 @@ mod slot;
 
 pub(crate) use home::{Front, Home, Line, groups_for};
 use place::Survey;
-use slot::{NOBODY, State};
+use slot::{Held, NOBODY, State};
 
 use crate::bucket::{Step, step};
 use crate::cell::{Cell, Reading, try_check, update};
@@ -51,6 +51,18 @@ impl Target {
         }
         step
     }
+
+    #[inline(always)]
+    fn update(&self, held: &Held<'_>, action: Action, timer: &Timer, now_ns: u64) -> Option<Step> {
+        update(
+            held,
+            &self.limit,
+            timer,
+            now_ns,
+            #[inline(always)]
+            |stored, now| self.judge(action, stored, now),
+        )
+    }
 }
 
 /// Told of each bucket that is forgotten while it is short of tokens.
@@ -76,47 +88,35 @@ impl<'a> Table<'a> {
     /// Carries out `action`. `now_ns` is a reading taken at any time since the caller was called.
     #[inline(always)]
     pub(crate) fn apply(&self, target: &Target, action: Action, now_ns: u64) -> Step {
-        let judge = |stored, now| target.judge(action, stored, now);
+        Front::of(self.lines, target.id)
+            .find()
+            .and_then(|held| target.update(&held, action, self.timer, now_ns))
+            .unwrap_or_else(|| self.apply_anywhere(target, action, now_ns))
+    }
+
+    #[inline(never)]
+    fn apply_anywhere(&self, target: &Target, action: Action, now_ns: u64) -> Step {
+        let home = self.home(target.id);
         loop {
-            let step = self
-                .update(target, now_ns, judge)
-                .or_else(|| self.insert(*target, action, now_ns));
+            let step = home
+                .held()
+                .find_map(|held| target.update(&held, action, self.timer, now_ns))
+                .or_else(|| self.insert(&home, target, action, now_ns));
             if let Some(step) = step {
                 return step;
             }
         }
     }
 
-    /// Updates the bucket, if there is one.
-    #[inline(always)]
-    fn update(
-        &self,
-        target: &Target,
-        now_ns: u64,
-        judge: impl Fn(u64, u64) -> Step,
-    ) -> Option<Step> {
-        let mut held = Front::of(self.lines, target.id).find();
-        let home = self.home(target.id);
-        // The other lines are not read unless they are needed.
-        let mut elsewhere = None;
-        loop {
-            let step =
-                held.and_then(|held| update(&held, &target.limit, self.timer, now_ns, &judge));
-            if step.is_some() {
-                return step;
-            }
-            held = elsewhere
-                .get_or_insert_with(|| home.matches())
-                .next()?
-                .1
-                .held_by(home.fingerprint);
-        }
-    }
-
     /// Answers for a bucket that was missing, and places it if need be. `None` is a lost race.
-    #[inline(never)]
-    fn insert(&self, target: Target, action: Action, now_ns: u64) -> Option<Step> {
-        let (home, limit) = (self.home(target.id), &target.limit);
+    fn insert(
+        &self,
+        home: &Home<'_>,
+        target: &Target,
+        action: Action,
+        now_ns: u64,
+    ) -> Option<Step> {
+        let limit = &target.limit;
         let judge_at = |now_ns| target.judge(action, 0, limit.tick_at(now_ns));
         let unplaced = judge_at(now_ns);
         let asks_for_room = self.when_full == WhenFull::Deny
@@ -200,11 +200,9 @@ impl<'a> Table<'a> {
 
     /// The bucket's `full_at`, or zero if there is none.
     fn stored(&self, target: &Target) -> u64 {
-        let home = self.home(target.id);
-        let mut held = home
-            .matches()
-            .filter_map(|(_, slot)| slot.held_by(home.fingerprint));
-        held.find_map(|held| held.load(&target.limit))
+        self.home(target.id)
+            .held()
+            .find_map(|held| held.load(&target.limit))
             .map_or(0, |(_, full_at)| full_at)
     }
 

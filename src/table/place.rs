@@ -84,30 +84,52 @@ fn crowding(ranks: &[Rank], now_ms: u64) -> (usize, usize, Rank, Rank) {
 }
 
 impl<'a> Home<'a> {
-    /// Chooses an idle slot in the first group's front line, where a check looks first, while that
-    /// group is less than half in use. Otherwise it is the best slot of the less crowded group.
+    /// Ranks the slots of the group that starts at `first`, unless one of them is this key's.
+    #[inline(always)]
+    fn rank(&self, first: usize, now_ms: u64) -> Result<[Rank; GROUP_SLOTS], (usize, Seen<'a>)> {
+        let mut ranks = [Rank(0); GROUP_SLOTS];
+        for (line, offset) in
+            [0, WIDTH].map(|offset| (self.lines[(first + offset) / WIDTH], offset))
+        {
+            for index in 0..WIDTH {
+                let (position, seen) = (first + offset + index, line.slot(index).read());
+                if seen.owner() == self.fingerprint {
+                    return Err((position, seen));
+                }
+                ranks[offset + index] = Rank::of(&seen, position, now_ms);
+            }
+        }
+        Ok(ranks)
+    }
+
+    /// An idle slot in the first group's front line, where a check looks first, while that group is
+    /// less than half in use. Otherwise it is the best slot of the less crowded group.
+    #[inline(always)]
+    fn best_slot(&self, now_ms: u64) -> Result<Rank, (usize, Seen<'a>)> {
+        let first = self.rank(0, now_ms)?;
+        let in_front = first[WIDTH..]
+            .iter()
+            .fold(Rank(u64::MAX), |best, &rank| best.min(rank));
+        let in_use = first.iter().filter(|rank| rank.order() > now_ms).count();
+        if in_front.order() == Rank::IDLE && in_use < WIDTH {
+            // Taking it costs nobody anything, and `secure` finds a twin in the second group.
+            return Ok(in_front);
+        }
+        let second = self.rank(GROUP_SLOTS, now_ms)?;
+        Ok(crowding(&first, now_ms).min(crowding(&second, now_ms)).3)
+    }
+
+    /// Looks for a slot to give this key.
     #[inline]
     pub(super) fn survey(&self, now_ms: u64) -> Survey<'a> {
-        let mut ranks = [Rank(0); Home::SLOTS];
-        for (position, rank) in ranks.iter_mut().enumerate() {
-            let seen = self.slot(position).read();
-            if seen.owner() == self.fingerprint {
+        let best = match self.best_slot(now_ms) {
+            Ok(best) => best,
+            Err((position, seen)) => {
                 return match seen.state() {
                     State::Bucket(_) => Survey::Changed,
                     State::Claim | State::Named => Survey::Claimed(position, seen),
                 };
             }
-            *rank = Rank::of(&seen, position, now_ms);
-        }
-        let (first, second) = ranks.split_at(GROUP_SLOTS);
-        let in_front = first[WIDTH..]
-            .iter()
-            .fold(Rank(u64::MAX), |best, &rank| best.min(rank));
-        let in_use = first.iter().filter(|rank| rank.order() > now_ms).count();
-        let best = if in_front.order() == Rank::IDLE && in_use < WIDTH {
-            in_front
-        } else {
-            crowding(first, now_ms).min(crowding(second, now_ms)).3
         };
         let (position, seen) = (best.position(), self.slot(best.position()).read());
         if seen.owner() == self.fingerprint || Rank::of(&seen, position, now_ms) != best {

@@ -48,9 +48,7 @@ impl Word {
 
     #[inline(always)]
     fn full_at(self, limit: &Limit) -> u64 {
-        // Only a damaged word has a millisecond's worth of ticks or more.
-        let per_ms = u64::from(limit.ticks_per_ms);
-        (self.0 >> HIGH_SHIFT) * per_ms + (self.0 & LOW_BITS).min(per_ms - 1)
+        (self.0 >> HIGH_SHIFT) * u64::from(limit.ticks_per_ms) + (self.0 & LOW_BITS)
     }
 
     /// The first millisecond at whose start the bucket is full.
@@ -170,7 +168,7 @@ impl<'a> Seen<'a> {
 
 /// A slot for as long as its key word stays the same.
 #[derive(Clone, Copy)]
-pub(super) struct Held<'a> {
+pub(crate) struct Held<'a> {
     slot: Slot<'a>,
     key: u64,
 }
