@@ -2,4 +2,23 @@
 
 #[path = "../cases/mod.rs"]
 mod cases;
+mod limits;
+mod operations;
+mod options;
 mod shared_cases;
+
+use spile::{Clock, Limit, Limiter};
+
+const SECOND_NS: u64 = 1_000_000_000;
+
+fn limit(rate: &str, burst: u32) -> Limit {
+    Limit::new(rate.parse().unwrap(), burst).unwrap()
+}
+
+fn small(limit: Limit) -> spile::Builder {
+    Limiter::builder(limit).capacity(1000)
+}
+
+fn manual(limit: Limit) -> Limiter {
+    small(limit).clock(Clock::Manual).build().unwrap()
+}
