@@ -122,7 +122,9 @@ impl<'a> Table<'a> {
         let asks_for_room = self.when_full == WhenFull::Deny
             && matches!(action, Action::Peek { cost: 1.. })
             && unplaced.allowed;
-        if unplaced.write.is_none() && !asks_for_room {
+        // The time of a reset tells another process, whose limit has changed, to carry nothing over.
+        let is_reset = action == Action::Reset;
+        if unplaced.write.is_none() && !asks_for_room && !is_reset {
             // With nothing carried over, the bucket is full at any time.
             return Some(
                 target
@@ -133,6 +135,7 @@ impl<'a> Table<'a> {
 
         let (position, claim) = match home.survey(now_ns / NS_PER_MS) {
             Survey::Changed => return None,
+            Survey::Crowded(..) if is_reset => return Some(unplaced),
             Survey::Crowded(position, seen, full_by_ms) => {
                 let wait_ns = (full_by_ms * NS_PER_MS).saturating_sub(self.timer.now_ns());
                 if wait_ns > 0 && self.when_full == WhenFull::Deny {

@@ -101,3 +101,16 @@ fn a_bucket_is_tracked_until_it_has_been_full_for_the_idle_timeout() {
         assert_eq!((stats.live, stats.tracked), (live, tracked), "{second} s");
     }
 }
+
+#[test]
+fn a_reset_by_a_newcomer_holds_for_a_limiter_that_changed_its_limit() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = |limit| small(limit).store(folder.path().join("table")).build();
+    let (old, new) = (limit("1/day", 2), limit("2/day", 2));
+    let server = open(old).unwrap();
+    assert!(server.check("reset", 2).allowed() && server.check("left", 2).allowed());
+    server.set_limit(new);
+    open(new).unwrap().reset("reset");
+    assert!(server.check("reset", 2).allowed());
+    assert!(!server.allow("left"));
+}
