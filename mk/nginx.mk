@@ -1,0 +1,34 @@
+# The nginx module, built for Debian's nginx. docs/nginx.md says how to build it for any other.
+NGINX_SOURCE := /usr/share/nginx/src
+NGINX_TREE := target/nginx/$(PROFILE)
+NGINX_MODULE := target/nginx/ngx_http_spile_module.so
+
+PACKAGES += curl nginx nginx-dev redis-server wrk
+LINTS += lint-nginx
+TESTS += test-nginx
+BENCHES += bench-nginx
+
+.PHONY: nginx lint-nginx test-nginx bench-nginx
+
+# configure writes into the folder that it runs in, so it gets one that links to the source.
+$(NGINX_TREE)/objs/Makefile: bindings/nginx/config bindings/nginx/src $(wildcard $(NGINX_SOURCE)/src/core/nginx.h) | packages library
+	mkdir -p $(NGINX_TREE)
+	ln -sf -t $(NGINX_TREE) $(addprefix $(NGINX_SOURCE)/,auto conf_flags configure src)
+	cd $(NGINX_TREE) && SPILE_LIBRARY=../../../$(OUT)/libspile.a bash -c '. ./conf_flags && \
+		./configure "$${NGX_CONF_FLAGS[@]}" --with-cc-opt="-O2 -fstack-protector-strong" \
+		--with-ld-opt=-Wl,-z,relro,-z,now --add-dynamic-module=../../../bindings/nginx' \
+		> configure.log 2>&1 || { tail configure.log >&2; rm -f objs/Makefile; exit 1; }
+
+# A running nginx has the old file mapped, so it is replaced rather than written over.
+nginx: packages library $(NGINX_TREE)/objs/Makefile
+	$(MAKE) --silent -C $(NGINX_TREE) -f objs/Makefile modules >&2
+	cp --remove-destination $(NGINX_TREE)/objs/ngx_http_spile_module.so $(NGINX_MODULE)
+
+lint-nginx: $(PYTHON_VENV)/installed
+	cd bindings/nginx && $(PYTHON_VENV)/bin/ruff check && $(PYTHON_VENV)/bin/ruff format --check
+
+test-nginx: nginx $(PYTHON_VENV)/installed
+	cd bindings/nginx && $(PYTHON_ENV) $(PYTHON_VENV)/bin/pytest --quiet
+
+bench-nginx: nginx $(PYTHON_VENV)/installed
+	cd bindings/nginx && PYTHONPATH=tests $(PYTHON_VENV)/bin/python bench.py $(ROWS)
