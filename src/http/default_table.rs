@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use siphasher::sip::SipHasher13;
 
 use crate::region::file::remove_if_closed;
+use crate::region::os::user_id;
 use crate::{Access, Error, ErrorKind, remove_if_unused};
 
 /// logind empties `/dev/shm` of an ordinary user's files when the user logs out.
@@ -88,9 +89,4 @@ fn remove_leftovers(folder: &Path, except: &Path) {
             fs::remove_file(link).ok();
         }
     }
-}
-
-fn user_id() -> u32 {
-    // SAFETY: the call takes nothing and cannot fail.
-    unsafe { libc::geteuid() }
 }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use spile::ffi::policy::decide::spile_policy_decide_packed;
 
-use crate::c_abi::{call, open, pack};
+use crate::c_support::{call, open, pack};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 

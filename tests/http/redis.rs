@@ -17,7 +17,7 @@ use spile::ffi::policy::start::*;
 use spile::ffi::status::{SPILE_ERROR_NULL, SPILE_OK};
 use spile::http::Policy;
 
-use crate::c_abi::{Handle, call, open, options, parse, request};
+use crate::c_support::{Handle, call, open, options, parse, request};
 use crate::cases::{self, open_on};
 use crate::servers::{Cluster, Program, Server};
 use crate::support::{PolicyFile, admitted, get, header};

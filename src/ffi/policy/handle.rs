@@ -259,10 +259,13 @@ pub unsafe extern "C" fn spile_policy_take_warning(
     policy: *const spile_policy,
     warning: *mut spile_error,
 ) -> bool {
-    let message = spile_policy::get(policy)
-        .ok()
-        .and_then(Policy::take_warning);
-    message
-        .inspect(|message| spile_error::write(warning, message))
-        .is_some()
+    let mut found = false;
+    guard(|| {
+        if let Some(message) = spile_policy::get(policy)?.take_warning() {
+            spile_error::write(warning, &message);
+            found = true;
+        }
+        Ok(())
+    });
+    found
 }

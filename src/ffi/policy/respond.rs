@@ -54,6 +54,18 @@ pub struct spile_outcome {
     pub decision: spile_decision,
 }
 
+impl spile_outcome {
+    #[inline(always)]
+    unsafe fn get(&self) -> Result<Outcome<'_>, Failure> {
+        Ok(Outcome {
+            name: self.name.get()?,
+            limit: spile_limit::get(self.limit)?,
+            cost: self.cost,
+            decision: decision_of(&self.decision),
+        })
+    }
+}
+
 impl spile_response_style {
     unsafe fn responder(&self) -> Result<Responder<'_>, Failure> {
         if self.reserved != [0; 2] {
@@ -95,28 +107,15 @@ pub unsafe extern "C" fn spile_respond(
             required(style)?.responder()?,
         );
         let outcomes = array(outcomes, count, MAX_ALL_OR_NOTHING)?;
-        let outcome = match tightest(
-            outcomes
-                .iter()
-                .map(|each| (each.cost, decision_of(&each.decision))),
-        ) {
-            None => None,
-            Some(index) => {
-                verdict.outcome = index as u32;
-                let spile_outcome {
-                    name,
-                    limit,
-                    cost,
-                    decision,
-                } = &outcomes[index];
-                Some(Outcome {
-                    name: name.get()?,
-                    limit: spile_limit::get(*limit)?,
-                    cost: *cost,
-                    decision: decision_of(decision),
-                })
-            }
-        };
+        for each in outcomes {
+            each.get()?;
+        }
+        let costs = outcomes
+            .iter()
+            .map(|each| (each.cost, decision_of(&each.decision)));
+        let index = tightest(costs);
+        let outcome = index.map(|index| outcomes[index].get()).transpose()?;
+        verdict.outcome = index.unwrap_or(0) as u32;
         let denier = outcome
             .filter(|outcome| !outcome.decision.allowed)
             .map(|outcome| outcome.name);

@@ -199,6 +199,9 @@ pub unsafe extern "C" fn spile_policy_finish(
     guard(|| {
         let verdict = spile_verdict::output(verdict);
         let ((call, purpose), policy) = (spile_pending::take(pending)?, spile_policy::get(policy)?);
+        if !policy.limiter().is_remote() {
+            return Err(Failure::Status(SPILE_ERROR_ARGUMENT));
+        }
         match *purpose
             .downcast()
             .map_err(|_| Failure::Status(SPILE_ERROR_ARGUMENT))?

@@ -158,9 +158,12 @@ pub unsafe extern "C" fn spile_policy_respond_to_answers(
 /// Frees a request that will get no second step. It may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_prepared_free(prepared: *mut spile_prepared) {
-    if !prepared.is_null() {
-        drop(Box::from_raw(prepared.cast::<Prepared>()));
-    }
+    guard(|| {
+        if !prepared.is_null() {
+            drop(Box::from_raw(prepared.cast::<Prepared>()));
+        }
+        Ok(())
+    });
 }
 
 pub(super) fn decision_of(given: &spile_decision) -> Decision {
