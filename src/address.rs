@@ -15,6 +15,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use arrayvec::ArrayString;
 
+use crate::http::words::word;
+
 /// How many leading bits of an IPv6 address name a client, unless a policy says otherwise.
 pub const DEFAULT_IPV6_PREFIX: u8 = 64;
 
@@ -28,30 +30,60 @@ pub fn parse(text: &[u8]) -> Option<IpAddr> {
     }
 }
 
-/// Runs on every request, where the standard parser's UTF-8 check and backtracking would cost as
-/// much as the check itself. It accepts the same addresses, with or without a port.
-#[inline]
-fn parse_ipv4(text: &[u8]) -> Option<Ipv4Addr> {
-    let (first, rest) = parse_octet(text)?;
-    let (second, rest) = parse_octet(rest.strip_prefix(b".")?)?;
-    let (third, rest) = parse_octet(rest.strip_prefix(b".")?)?;
-    let (fourth, rest) = parse_octet(rest.strip_prefix(b".")?)?;
-    is_optional_port(rest).then_some(Ipv4Addr::new(first, second, third, fourth))
+/// Runs on every request, where the standard parser would cost more than the check itself. It
+/// accepts the same addresses, with or without a port. Nothing branches on an octet's length, which
+/// no processor could predict.
+#[inline(always)]
+pub(crate) fn parse_ipv4(text: &[u8]) -> Option<Ipv4Addr> {
+    let mut faults = 0;
+    let mut at = 0;
+    let mut octets = 0;
+    let mut ahead = 0;
+    for index in 0..4 {
+        // A word holds two octets and their dots.
+        if index % 2 == 0 {
+            ahead = word(text, at);
+        }
+        let (value, digits, is_canonical) = leading_octet(ahead as u32);
+        ahead >>= 8 * digits;
+        faults |= u8::from(!is_canonical) | if index < 3 { ahead as u8 ^ b'.' } else { 0 };
+        ahead >>= 8;
+        at += digits as usize + usize::from(index < 3);
+        octets = octets << 8 | u32::from(value);
+    }
+    (faults == 0 && is_optional_port(text.get(at..)?)).then_some(Ipv4Addr::from_bits(octets))
 }
 
-#[inline]
-fn parse_octet(text: &[u8]) -> Option<(u8, &[u8])> {
-    let digit = |byte: &u8| u16::from(byte - b'0');
-    let (value, rest) = match text {
-        [a @ b'1'..=b'2', b @ b'0'..=b'9', c @ b'0'..=b'9', rest @ ..] => {
-            (digit(a) * 100 + digit(b) * 10 + digit(c), rest)
-        }
-        [a @ b'1'..=b'9', b @ b'0'..=b'9', rest @ ..] => (digit(a) * 10 + digit(b), rest),
-        [a @ b'0'..=b'9', rest @ ..] => (digit(a), rest),
-        _ => return None,
-    };
-    Some((u8::try_from(value).ok()?, rest))
+/// The value of up to three digits at the start of `bytes`, how many there are, and whether they
+/// are that value's one spelling, which rules out `256`, `01` and no digits at all.
+#[inline(always)]
+fn leading_octet(bytes: u32) -> (u8, u32, bool) {
+    // Digits have this bit, and a dot and the zeros past the end do not. A colon has it too, and
+    // adding 6 carries it out of its row.
+    let others = (!bytes & 0x1010_1010) | (bytes.wrapping_add(0x0606_0606) & 0x4040_4040);
+    let digits = (others | 1 << 31).trailing_zeros() / 8;
+    let spelling = (u64::from(bytes) << (32 - 8 * digits)) as u32;
+    let value = ((spelling & 0x0f0f_0f00).wrapping_mul(100 << 16 | 10 << 8 | 1) >> 24) as u8;
+    (value, digits, SPELLINGS[usize::from(value)] == spelling)
 }
+
+/// Each octet's digits, with the last in the highest byte.
+static SPELLINGS: [u32; 256] = {
+    let mut spellings = [0; 256];
+    let mut value = 0;
+    while value < spellings.len() {
+        let octet = value as u8;
+        let hundreds = if octet < 100 { 0 } else { b'0' + octet / 100 };
+        let tens = if octet < 10 {
+            0
+        } else {
+            b'0' + octet / 10 % 10
+        };
+        spellings[value] = u32::from_le_bytes([0, hundreds, tens, b'0' + octet % 10]);
+        value += 1;
+    }
+    spellings
+};
 
 #[inline]
 fn is_optional_port(text: &[u8]) -> bool {
@@ -64,7 +96,7 @@ fn is_optional_port(text: &[u8]) -> bool {
     }
 }
 
-fn parse_ipv6(text: &[u8]) -> Option<IpAddr> {
+pub(crate) fn parse_ipv6(text: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(text).ok()?;
     let host = match text.strip_prefix('[') {
         Some(bracketed) => {
@@ -176,6 +208,29 @@ mod tests {
             assert_eq!(client(text, prefix).as_deref(), Some(expected), "{text}");
             let key = AddressKey::parse(text.as_bytes(), prefix).unwrap();
             assert_eq!(AddressKey::from_bytes(key.as_ref()), Some(key));
+        }
+    }
+
+    #[test]
+    fn ipv4_is_read_as_the_standard_library_reads_it() {
+        let agrees = |text: &[u8]| {
+            let standard = String::from_utf8_lossy(text).parse().ok();
+            assert_eq!(parse_ipv4(text), standard, "{}", text.escape_ascii());
+        };
+        for number in 0..1100 {
+            for octet in [format!("{number}"), format!("0{number}")] {
+                for shape in ["x.1.22.133", "1.x.2.3", "111.222.x.3", "1.2.3.x", "x.x.x.x"] {
+                    agrees(shape.replace('x', &octet).as_bytes());
+                }
+            }
+        }
+        for (place, byte) in (0..12).flat_map(|place| (0..=255).map(move |byte| (place, byte))) {
+            let mut text = *b"192.10.2.25.";
+            text[place] = byte;
+            if byte != b':' {
+                agrees(&text);
+                agrees(&text[..11]);
+            }
         }
     }
 

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use super::key::{Key, KeyBuffer, Source};
+use super::key::{Key, Source};
+use super::key_buffer::KeyBuffer;
 use super::rules::Rules;
 use super::{Policy, invalid};
 use crate::address::AddressKey;

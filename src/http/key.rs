@@ -5,14 +5,11 @@ use std::str::FromStr;
 
 use arrayvec::ArrayVec;
 use siphasher::sip::SipHasher13;
-use smallvec::SmallVec;
 
+use super::key_buffer::KeyBuffer;
 use super::mistake::suggestion;
 use super::{MAX_KEY_CHOICES, MAX_NAME_BYTES, Request};
 use crate::address::AddressKey;
-
-/// Room on the stack for the keys of one request's buckets.
-pub(super) type KeyBuffer = SmallVec<[u8; 8192]>;
 
 /// Where one part of a client's identity is read from.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +50,10 @@ impl Source {
             Self::User => request.user,
             Self::Header(name) => request.header(name.as_bytes()),
             Self::Cookie(name) => request.cookie(name.as_bytes()),
-            Self::Query(name) => return out.extend(request.query_value(name.as_bytes())),
+            Self::Query(name) => {
+                let value = request.query_value(name.as_bytes());
+                return value.for_each(|byte| out.extend_from_slice(&[byte]));
+            }
             Self::Ip => address.map_or(&[], AddressKey::as_ref),
         });
     }
@@ -179,6 +179,12 @@ impl Key {
         &self.sources
     }
 
+    /// What the key of each bucket of `quota_id` starts with.
+    #[inline]
+    pub(super) fn prefix(&self, quota_id: u64) -> [u8; 8] {
+        (quota_id ^ self.id).to_le_bytes()
+    }
+
     /// Appends the key of a bucket of `quota_id`, with `read` appending each source's value.
     /// Appends nothing, and says so, if a value is empty.
     #[inline]
@@ -189,7 +195,7 @@ impl Key {
         mut read: impl FnMut(&Source, &mut KeyBuffer),
     ) -> bool {
         let start = out.len();
-        out.extend_from_slice(&(quota_id ^ self.id).to_le_bytes());
+        out.extend_from_slice(&self.prefix(quota_id));
         for source in &self.sources {
             let value_start = out.len();
             read(source, out);

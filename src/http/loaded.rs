@@ -8,6 +8,7 @@ use arrayvec::ArrayVec;
 use super::MAX_OPERATIONS;
 use super::operations::{Demand, Operations};
 use super::rules::{Quota, Rules};
+use super::shortcut::Shortcut;
 use crate::metrics::RuleId;
 use crate::{Action, Limiter, Lineage, Operation, Terms};
 
@@ -20,6 +21,8 @@ pub(super) struct Loaded {
     pub lineages: Vec<Lineage>,
     /// One for each rule.
     pub counters: Vec<RuleId>,
+    /// One for each rule.
+    pub shortcuts: Vec<Option<Shortcut>>,
 }
 
 impl Loaded {
@@ -34,16 +37,23 @@ impl Loaded {
             }
             None => Lineage::new(quota.limit),
         };
-        let lineages = rules.quotas.iter().enumerate().map(lineage).collect();
-        let counters = rules
+        let lineages: Vec<_> = rules.quotas.iter().enumerate().map(lineage).collect();
+        let counters: Vec<_> = rules
             .rules
             .iter()
             .map(|rule| limiter.rule(&rule.name))
+            .collect();
+        let shortcuts = rules
+            .rules
+            .iter()
+            .zip(&counters)
+            .map(|(rule, &counter)| Shortcut::new(&rules, rule, &lineages, counter))
             .collect();
         Self {
             rules,
             lineages,
             counters,
+            shortcuts,
         }
     }
 

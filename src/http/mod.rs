@@ -24,6 +24,7 @@ mod compile;
 mod config;
 mod default_table;
 mod key;
+mod key_buffer;
 mod loaded;
 mod mistake;
 mod operations;
@@ -43,10 +44,13 @@ mod routes;
 mod rules;
 mod scope;
 mod settings;
+mod shortcut;
+mod subject;
 mod text;
 mod verdict;
 mod warnings;
 mod watch;
+pub(crate) mod words;
 
 pub use buckets::ClientBucket;
 pub use config::{Config, PlanConfig, RuleConfig};
@@ -94,3 +98,7 @@ const MAX_ROUTE_METHODS: usize = 16;
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Policy, message)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/policy.md")]
+struct Manual;

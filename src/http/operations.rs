@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use super::key::{Key, KeyBuffer};
+use super::key::Key;
+use super::key_buffer::KeyBuffer;
 use super::proxies::Hop;
-use super::routes::PathTooLong;
 use super::rules::{RuleLimit, Rules};
+use super::subject::{Cover, Subject};
 use super::warnings::Warning;
 use super::{MAX_CLIENT_BYTES, MAX_OPERATIONS, Request, Source};
 use crate::address::AddressKey;
@@ -36,6 +37,7 @@ pub(super) struct Operations {
     pub rule: Option<usize>,
     /// The rule for which the request was too large to read.
     pub oversized: Option<usize>,
+    pub client: Hop,
     pub address: Option<AddressKey>,
     /// [`Warning`]s, as bits.
     pub warnings: u8,
@@ -52,6 +54,7 @@ impl Operations {
             enforced: 0,
             rule: None,
             oversized: None,
+            client: Hop::Unknown,
             address: None,
             warnings: 0,
             all_dry: false,
@@ -63,22 +66,18 @@ impl Operations {
         &self.keys[demand.key.clone()]
     }
 
-    #[inline]
     pub fn fill(&mut self, rules: &Rules, request: &Request) {
-        if !rules.enabled {
-            return;
-        }
+        self.fill_for(rules, &Subject::of(rules, request), request);
+    }
+
+    pub fn fill_for(&mut self, rules: &Rules, subject: &Subject, request: &Request) {
         self.all_dry = request.dry_run;
-        let (client, forwarder_is_untrusted) = rules.proxies.client(request);
-        if let Hop::Address(address) = client {
-            self.address = Some(AddressKey::new(address, rules.ipv6_prefix));
-        }
-        if rules.exempt.contains(client) {
-            return;
-        }
-        let [normalised, as_sent] = match rules.routes.find(request) {
-            Ok(routes) => routes.map(|route| route.or(rules.default)),
-            Err(PathTooLong) => return self.refuse_path(rules),
+        self.client = subject.client;
+        self.address = subject.client.key(rules.ipv6_prefix);
+        let [normalised, as_sent] = match subject.cover {
+            Cover::Exempt => return,
+            Cover::PathTooLong => return self.refuse_path(rules),
+            Cover::Rules(routes) => routes,
         };
         let mut is_disabled = self.add_route(rules, normalised, request);
         if as_sent != normalised {
@@ -89,7 +88,7 @@ impl Operations {
                 self.add_rule(rules, always, request);
             }
         }
-        if forwarder_is_untrusted
+        if subject.forwarder_is_untrusted
             && self
                 .demands
                 .iter()
@@ -187,8 +186,8 @@ impl Operations {
         let all_dry = self.all_dry;
         let is_dry = |demand: &Demand| all_dry || rules.rules[demand.rule].dry_run;
         let twin = self.demands.iter().position(|other| {
-            self.key(other) == self.key(&demand)
-                && rules.quotas[other.quota].limit == rules.quotas[demand.quota].limit
+            let (own, others) = (&rules.quotas[demand.quota], &rules.quotas[other.quota]);
+            own.id == others.id && own.limit == others.limit && self.key(other) == self.key(&demand)
         });
         if let Some(twin) = twin {
             let strength = |demand: &Demand| (!is_dry(demand), demand.cost);

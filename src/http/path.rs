@@ -3,6 +3,8 @@
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 use smallvec::SmallVec;
 
+use super::words::{WINDOW, lanes, places_between, places_of, window};
+
 /// Room for a path on the stack. Only an unusually long one goes to the heap.
 pub(super) type PathBuffer = SmallVec<[u8; 8192]>;
 
@@ -36,19 +38,54 @@ fn without_origin(target: &[u8]) -> &[u8] {
     }
 }
 
-/// Whether `path` is certainly its own normal form, decoded or not. Nearly every path is.
-#[inline]
-pub(super) fn is_plain(path: &[u8]) -> bool {
-    let [b'/', rest @ ..] = path else {
-        return false;
-    };
-    // No early exit, so that this compiles to vector instructions.
-    let odd = path.iter().zip(rest).fold(false, |odd, (&before, &byte)| {
-        odd | !(b'&'..=b'~').contains(&byte)
-            | (b'?'..=b'Z').contains(&byte) & (byte != b'@')
-            | (before == b'/') & ((byte == b'/') | (byte == b'.'))
-    });
-    !odd && rest.last() != Some(&b'/')
+/// A path with no escape, doubled slash or dot segment, so that it is the same decoded or not, and
+/// at most its case and a trailing slash set it apart from its normal form. Nearly every path is.
+pub(super) struct Plain<'a> {
+    pub path: &'a [u8],
+    pub has_capitals: bool,
+}
+
+impl<'a> Plain<'a> {
+    /// The path that `target` starts with, if it is certainly plain.
+    #[inline(always)]
+    pub fn of(target: &'a [u8], may_have_query: bool) -> Option<Self> {
+        if target.first() != Some(&b'/') {
+            return None;
+        }
+        let (mut at, mut capitals) = (0, 0);
+        // The zeros past the end stop this, if nothing before them does.
+        let end = loop {
+            let lanes = match target[at..].first_chunk::<WINDOW>() {
+                Some(&bytes) => bytes.into(),
+                None => lanes(window(target, at)),
+            };
+            let slashes = places_of(lanes, b'/');
+            let odd = !places_between(lanes, b'&', b'~')
+                | places_of(lanes, b'?')
+                | slashes << 1 & (slashes | places_of(lanes, b'.'));
+            let plain = odd.trailing_zeros() as usize;
+            capitals |= places_between(lanes, b'A', b'Z') & (odd ^ (odd - 1));
+            if plain < WINDOW {
+                break at + plain;
+            }
+            // Windows overlap by a byte, so that each pair of bytes is within one.
+            at += WINDOW - 1;
+        };
+        let (path, rest) = target.split_at_checked(end)?;
+        let has_capitals = capitals != 0;
+        rest.first()
+            .is_none_or(|&next| may_have_query && next == b'?')
+            .then_some(Self { path, has_capitals })
+    }
+
+    /// The normal form, but for its case.
+    #[inline(always)]
+    pub fn trimmed(&self) -> &'a [u8] {
+        match self.path {
+            [rest @ .., b'/'] if !rest.is_empty() => rest,
+            path => path,
+        }
+    }
 }
 
 /// Undoes a server's decoding, so that the path is not decoded twice.
@@ -111,27 +148,35 @@ mod tests {
     }
 
     #[test]
-    fn a_plain_path_is_changed_by_neither_encoding_nor_normalising() {
+    fn a_plain_path_is_read_as_any_other_would_be() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut plain = 0;
+        let mut count = 0;
         for _ in 0..100_000 {
-            let mut path = vec![b'/'];
-            for _ in 0..random.usize(..8) {
-                let common = b"ab/./"[random.usize(..5)];
-                path.push(if random.u8(..4) == 0 {
+            let mut target = vec![b'/'];
+            for _ in 0..random.usize(..50) {
+                let common = b"abcdefgh/./"[random.usize(..11)];
+                target.push(if random.u8(..20) == 0 {
                     random.u8(..)
                 } else {
                     common
                 });
             }
-            if is_plain(&path) {
-                plain += 1;
+            let may_have_query = random.bool();
+            if let Some(plain) = Plain::of(&target, may_have_query) {
+                count += 1;
+                let path = if may_have_query {
+                    split_target(&target).0
+                } else {
+                    &target
+                };
+                assert_eq!(plain.path, path);
+                assert_eq!(plain.has_capitals, path.iter().any(u8::is_ascii_uppercase));
                 let mut encoded = PathBuffer::new();
-                encode(&path, &mut encoded);
+                encode(path, &mut encoded);
                 assert_eq!(*encoded, *path);
-                assert_eq!(normal(&path), path);
+                assert_eq!(normal(path), plain.trimmed().to_ascii_lowercase());
             }
         }
-        assert!(plain > 10_000);
+        assert!(count > 10_000);
     }
 }

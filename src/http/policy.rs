@@ -13,6 +13,8 @@ use super::loaded::{Batch, Loaded};
 use super::operations::Operations;
 use super::options::PolicyFile;
 use super::settings::Settings;
+use super::shortcut::Shortcut;
+use super::subject::Subject;
 use super::verdict::{Judgement, Verdict};
 use super::warnings::Warnings;
 use super::watch::Watch;
@@ -59,9 +61,8 @@ impl Policy {
     ///
     /// On a table this never blocks, and allocates nothing unless the path or the keys run to
     /// several kilobytes.
-    #[inline]
     pub fn decide(&self, request: &Request) -> Verdict {
-        self.decide_under(self.current(), request, &mut Operations::new())
+        self.decide_by(Version(self.current()), request)
     }
 
     /// [`decide`](Self::decide), telling `observe` what each rule that applied made of it.
@@ -70,15 +71,11 @@ impl Policy {
         request: &Request,
         observe: impl FnMut(RuleResult),
     ) -> Verdict {
-        let mut operations = Operations::new();
-        let verdict = self.decide_under(self.current(), request, &mut operations);
-        RuleResult::each(
-            &verdict.loaded.rules,
-            &operations,
-            &verdict.judgement,
-            observe,
-        );
-        verdict
+        let (loaded, mut operations) = (self.current(), Operations::new());
+        operations.fill(&loaded.rules, request);
+        let judgement = self.ask_and_judge(&loaded, &operations);
+        RuleResult::each(&loaded.rules, &operations, &judgement, observe);
+        Verdict { loaded, judgement }
     }
 
     /// Gives back what `verdict` took for `request`, after a login that succeeded, say.
@@ -119,7 +116,7 @@ impl Policy {
         self.warnings.take()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn current(&self) -> Guard<Arc<Loaded>> {
         if let Some(watch) = self.watch.as_ref().filter(|watch| watch.is_due()) {
             self.reload_if_changed(watch);
@@ -136,29 +133,37 @@ impl Policy {
             .then_some(Version(loaded))
     }
 
-    #[cfg(feature = "ffi")]
-    #[inline]
-    pub(crate) fn decide_by(&self, version: Version, request: &Request) -> Verdict {
-        self.decide_under(version.0, request, &mut Operations::new())
+    #[inline(always)]
+    pub(crate) fn decide_by(&self, Version(loaded): Version, request: &Request) -> Verdict {
+        let subject = Subject::of(&loaded.rules, request);
+        match Shortcut::take(&self.limiter, &loaded, &subject, request) {
+            Some(judgement) => Verdict { loaded, judgement },
+            None => self.decide_in_full(loaded, subject, request),
+        }
     }
 
-    fn decide_under(
+    #[inline(never)]
+    fn decide_in_full(
         &self,
         loaded: Guard<Arc<Loaded>>,
+        subject: Subject,
         request: &Request,
-        operations: &mut Operations,
     ) -> Verdict {
-        operations.fill(&loaded.rules, request);
-        let mut decisions = Decisions::new();
-        {
-            let mut batch = Batch::new();
-            loaded.checks(operations, &mut batch);
-            let (enforced, dry) = batch.split_at(operations.enforced.min(batch.len()));
-            if self.take_all(enforced, &mut decisions) {
-                self.take_all(dry, &mut decisions);
-            }
+        let mut operations = Operations::new();
+        operations.fill_for(&loaded.rules, &subject, request);
+        let judgement = self.ask_and_judge(&loaded, &operations);
+        Verdict { loaded, judgement }
+    }
+
+    #[inline(always)]
+    fn ask_and_judge(&self, loaded: &Loaded, operations: &Operations) -> Judgement {
+        let (mut batch, mut decisions) = (Batch::new(), Decisions::new());
+        loaded.checks(operations, &mut batch);
+        let (enforced, dry) = batch.split_at(operations.enforced.min(batch.len()));
+        if self.take_all(enforced, &mut decisions) && !dry.is_empty() {
+            self.take_all(dry, &mut decisions);
         }
-        self.conclude(loaded, operations, &decisions)
+        self.judge(loaded, operations, &decisions)
     }
 
     /// Appends the decisions, and says whether all allowed.
@@ -182,16 +187,21 @@ impl Policy {
     }
 
     /// The second step, and the counting that goes with it.
-    #[inline]
+    #[inline(always)]
+    fn judge(&self, loaded: &Loaded, operations: &Operations, decisions: &[Decision]) -> Judgement {
+        let judgement = Judgement::new(&loaded.rules, operations, decisions);
+        self.warnings.raise_once(operations.warnings);
+        super::results::count(&self.limiter, loaded, operations, &judgement);
+        judgement
+    }
+
     pub(super) fn conclude(
         &self,
         loaded: Guard<Arc<Loaded>>,
         operations: &Operations,
         decisions: &[Decision],
     ) -> Verdict {
-        let judgement = Judgement::new(&loaded.rules, operations, decisions);
-        self.warnings.raise_once(operations.warnings);
-        super::results::count(&self.limiter, &loaded, operations, &judgement);
+        let judgement = self.judge(&loaded, operations, decisions);
         Verdict { loaded, judgement }
     }
 

@@ -1,43 +1,71 @@
 //! Finds the client's address behind trusted proxies.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 
 use super::request::{Request, pairs, unquote};
-use crate::address;
+use crate::address::{self, AddressKey};
 
-/// One end of a connection.
+/// One end of a connection. Addresses are numbers here, which stay in registers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Hop {
-    Address(IpAddr),
+    V4(u32),
+    V6(u128),
     UnixSocket,
     Unknown,
 }
 
 impl Hop {
-    #[inline]
-    fn of_peer(peer: &[u8]) -> Self {
-        match address::parse(peer) {
-            Some(address) => Self::Address(address),
-            None if matches!(peer, [] | [b'@' | b'/', ..]) || peer.starts_with(b"unix:") => {
+    #[inline(always)]
+    fn parse(text: &[u8]) -> Self {
+        match address::parse_ipv4(text) {
+            Some(address) => Self::V4(address.to_bits()),
+            None => Self::parse_other(text),
+        }
+    }
+
+    #[inline(never)]
+    fn parse_other(text: &[u8]) -> Self {
+        match address::parse_ipv6(text) {
+            Some(address) => Self::of(address),
+            None if matches!(text, [] | [b'@' | b'/', ..]) || text.starts_with(b"unix:") => {
                 Self::UnixSocket
             }
             None => Self::Unknown,
         }
     }
 
-    fn is_private(self) -> bool {
+    fn of(address: IpAddr) -> Self {
+        match address.to_canonical() {
+            IpAddr::V4(address) => Self::V4(address.to_bits()),
+            IpAddr::V6(address) => Self::V6(address.to_bits()),
+        }
+    }
+
+    #[inline(always)]
+    fn address(self) -> Option<IpAddr> {
         match self {
-            Self::Address(IpAddr::V4(ip)) => {
-                ip.is_private() || ip.is_loopback() || ip.is_link_local()
-            }
-            Self::Address(IpAddr::V6(ip)) => {
+            Self::V4(bits) => Some(Ipv4Addr::from_bits(bits).into()),
+            Self::V6(bits) => Some(Ipv6Addr::from_bits(bits).into()),
+            Self::UnixSocket | Self::Unknown => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn key(self, ipv6_prefix: u8) -> Option<AddressKey> {
+        self.address()
+            .map(|address| AddressKey::new(address, ipv6_prefix))
+    }
+
+    fn is_private(self) -> bool {
+        match self.address() {
+            Some(IpAddr::V4(ip)) => ip.is_private() || ip.is_loopback() || ip.is_link_local(),
+            Some(IpAddr::V6(ip)) => {
                 ip.is_unique_local() || ip.is_loopback() || ip.is_unicast_link_local()
             }
-            Self::UnixSocket => true,
-            Self::Unknown => false,
+            None => self == Self::UnixSocket,
         }
     }
 }
@@ -47,6 +75,9 @@ impl Hop {
 pub struct Networks {
     /// Sorted and disjoint.
     networks: Vec<IpNet>,
+    /// The same networks, as their first and last addresses.
+    v4: Vec<[u32; 2]>,
+    v6: Vec<[u128; 2]>,
     unix: bool,
 }
 
@@ -71,7 +102,19 @@ impl Networks {
         }
         let mut networks = IpNet::aggregate(&networks);
         networks.sort_unstable();
-        Ok(Self { networks, unix })
+        let (mut v4, mut v6) = (Vec::new(), Vec::new());
+        for network in &networks {
+            match network {
+                IpNet::V4(net) => v4.push([net.network(), net.broadcast()].map(Ipv4Addr::to_bits)),
+                IpNet::V6(net) => v6.push([net.network(), net.broadcast()].map(Ipv6Addr::to_bits)),
+            }
+        }
+        Ok(Self {
+            networks,
+            v4,
+            v6,
+            unix,
+        })
     }
 
     /// Whether the set holds nothing.
@@ -81,24 +124,26 @@ impl Networks {
 
     /// Whether the set holds `address`.
     pub fn holds(&self, address: IpAddr) -> bool {
-        self.contains(Hop::Address(address.to_canonical()))
+        self.contains(Hop::of(address))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn contains(&self, hop: Hop) -> bool {
         match hop {
-            Hop::Address(address) => {
-                let after = self
-                    .networks
-                    .partition_point(|network| network.addr() <= address);
-                self.networks[..after]
-                    .last()
-                    .is_some_and(|network| network.contains(&address))
-            }
+            Hop::V4(address) => is_within(&self.v4, address),
+            Hop::V6(address) => is_within(&self.v6, address),
             Hop::UnixSocket => self.unix,
             Hop::Unknown => false,
         }
     }
+}
+
+#[inline(always)]
+fn is_within<T: Ord + Copy>(ranges: &[[T; 2]], address: T) -> bool {
+    let place = ranges.partition_point(|&[_, last]| last < address);
+    ranges
+        .get(place)
+        .is_some_and(|&[first, _]| first <= address)
 }
 
 impl fmt::Display for Networks {
@@ -138,9 +183,9 @@ pub(super) struct Proxies {
 
 impl Proxies {
     /// The client, and whether the peer looks like a proxy that the policy forgot to trust.
-    #[inline]
+    #[inline(always)]
     pub fn client(&self, request: &Request) -> (Hop, bool) {
-        let peer = Hop::of_peer(request.peer);
+        let peer = Hop::parse(request.peer);
         if self.trusted.contains(peer) {
             return (self.behind(peer, request), false);
         }
@@ -152,20 +197,18 @@ impl Proxies {
 
     /// Each proxy appends the address it saw, so only the right end of the list can be believed.
     fn behind(&self, peer: Hop, request: &Request) -> Hop {
-        let lines = request
-            .lines(self.header.as_bytes())
-            .filter(|line| !line.is_empty());
         let mut client = peer;
-        for entry in lines
+        for line in request
+            .lines(self.header.as_bytes())
             .rev()
-            .flat_map(|line| line.rsplit(|&byte| byte == b','))
+            .filter(|line| !line.is_empty())
         {
-            let Some(address) = address::parse(self.address_in(entry)) else {
-                break;
-            };
-            client = Hop::Address(address);
-            if !self.trusted.contains(client) {
-                break;
+            for entry in line.rsplit(|&byte| byte == b',') {
+                match Hop::parse(self.address_in(entry)) {
+                    Hop::UnixSocket | Hop::Unknown => return client,
+                    hop if self.trusted.contains(hop) => client = hop,
+                    hop => return hop,
+                }
             }
         }
         client

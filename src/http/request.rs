@@ -3,6 +3,7 @@
 use percent_encoding::percent_decode;
 
 use super::path;
+use super::words::is_name;
 
 /// One line of a request's headers.
 #[derive(Clone, Copy, Default)]
@@ -80,12 +81,13 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// `name` is in lower case.
     #[inline]
     pub(super) fn lines(&self, name: &[u8]) -> impl DoubleEndedIterator<Item = &'a [u8]> {
         let named = self
             .headers
             .iter()
-            .filter(move |line| line.name.eq_ignore_ascii_case(name));
+            .filter(move |line| is_name(line.name, name));
         named.map(|line| line.value.trim_ascii())
     }
 

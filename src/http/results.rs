@@ -106,7 +106,7 @@ impl<'a> RuleResult<'a> {
     }
 }
 
-fn write_address(address: Option<AddressKey>, label: &mut ClientLabel) {
+pub(super) fn write_address(address: Option<AddressKey>, label: &mut ClientLabel) {
     match address {
         Some(address) => _ = write!(label, "{address}"),
         None => label.show(b"no address"),

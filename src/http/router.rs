@@ -4,34 +4,108 @@
 //! routing crates don't fit: a path whose host or method doesn't match must fall back to the next
 //! most specific path.
 
+use std::hash::{Hash, Hasher};
+use std::num::NonZeroU32;
+
 use ahash::AHashMap;
 
 use super::pattern::Segment;
+use super::words::{WINDOW, lanes, places_of, window};
 
 /// An index into a policy's rules.
 pub(super) type RuleIndex = usize;
 
-#[derive(Debug, Default, PartialEq)]
-pub(super) struct Router {
-    literals: AHashMap<Box<[u8]>, Router>,
-    one: Option<Box<Router>>,
-    /// The routes that end here.
-    exact: ByHost,
-    /// The routes that cover this path and everything below it.
-    rest: ByHost,
+/// What tells apart the routes of one path.
+pub(super) struct Asker<'a> {
+    /// In lower case, without a port.
+    pub host: &'a [u8],
+    pub method: &'a [u8],
 }
 
-#[derive(Debug, Default, PartialEq)]
+/// The tree is kept in a few flat arrays, so that thousands of routes fit in the cache.
+#[derive(Debug)]
+pub(super) struct Router {
+    /// The root is first.
+    nodes: Vec<Node>,
+    literals: AHashMap<Edge, NonZeroU32>,
+    /// Numbers the literal segments that do not fit in a window.
+    long_literals: AHashMap<Box<[u8]>, u64>,
+    choices: Vec<ByHost>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Node {
+    has_literals: bool,
+    one: Option<NonZeroU32>,
+    /// The routes that end here.
+    exact: Ending,
+    /// The routes that cover this path and everything below it.
+    rest: Ending,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Ending {
+    #[default]
+    None,
+    /// One route, for any host and method.
+    Rule(u16),
+    /// A place in `choices`.
+    Choice(u16),
+}
+
+const _: () = assert!(super::MAX_ROUTES < u16::MAX as usize);
+
+/// A literal segment below a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Edge {
+    /// The segment's bytes, or its number in `long_literals`.
+    text: [u64; 2],
+    len: u32,
+    parent: u32,
+}
+
+impl Hash for Edge {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let [first, second] = self.text.map(u128::from);
+        state.write_u128(first ^ second << 64 ^ u128::from(self.parent) << 96);
+    }
+}
+
+/// The first `len` bytes of a window, for each `len`.
+static MASKS: [[u64; 2]; WINDOW] = {
+    let mut masks = [[0; 2]; WINDOW];
+    let mut len = 0;
+    while len < WINDOW {
+        let mask = (1_u128 << (8 * len)) - 1;
+        masks[len] = [mask as u64, (mask >> 64) as u64];
+        len += 1;
+    }
+    masks
+};
+
+#[derive(Debug, Default)]
 struct ByHost {
     /// `*.example.com` is kept as `.example.com`.
     named: AHashMap<Box<[u8]>, ByMethod>,
     any: ByMethod,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 struct ByMethod {
     named: Vec<(Box<[u8]>, RuleIndex)>,
     any: Option<RuleIndex>,
+}
+
+impl Default for Router {
+    fn default() -> Self {
+        Self {
+            nodes: vec![Node::default()],
+            literals: AHashMap::new(),
+            long_literals: AHashMap::new(),
+            choices: Vec::new(),
+        }
+    }
 }
 
 impl Router {
@@ -43,43 +117,165 @@ impl Router {
         methods: &[String],
         rule: RuleIndex,
     ) -> Result<(), RuleIndex> {
-        let mut node = self;
+        let mut index = 0;
         for segment in segments {
-            node = match segment {
-                Segment::Literal(text) => node.literals.entry(text.clone()).or_default(),
-                Segment::One => node.one.get_or_insert_default(),
-                Segment::Rest => return node.rest.insert(hosts, methods, rule),
+            let unused = NonZeroU32::MIN.saturating_add(self.nodes.len() as u32 - 1);
+            let child = match segment {
+                Segment::Literal(text) => {
+                    let edge = self.edge_for(index, text);
+                    self.nodes[index as usize].has_literals = true;
+                    *self.literals.entry(edge).or_insert(unused)
+                }
+                Segment::One => *self.nodes[index as usize].one.get_or_insert(unused),
+                Segment::Rest => break,
             };
+            self.nodes.extend((child == unused).then(Node::default));
+            index = child.get();
         }
-        node.exact.insert(hosts, methods, rule)
-    }
-
-    /// `host` is in lower case, without a port.
-    #[inline]
-    pub fn find(&self, path: &[u8], host: &[u8], method: &[u8]) -> Option<RuleIndex> {
-        let segments = path.strip_prefix(b"/").unwrap_or(path);
-        self.descend((!segments.is_empty()).then_some(segments), host, method)
-    }
-
-    /// Recurses no deeper than the longest pattern, and visits each node at most once.
-    fn descend(&self, segments: Option<&[u8]>, host: &[u8], method: &[u8]) -> Option<RuleIndex> {
-        let deeper = match segments {
-            None => self.exact.find(host, method),
-            Some(segments) => {
-                let (first, others) = match segments.iter().position(|&byte| byte == b'/') {
-                    Some(slash) => (&segments[..slash], Some(&segments[slash + 1..])),
-                    None => (segments, None),
-                };
-                let literal = self.literals.get(first);
-                literal
-                    .and_then(|node| node.descend(others, host, method))
-                    .or_else(|| {
-                        let node = self.one.as_ref().filter(|_| !first.is_empty())?;
-                        node.descend(others, host, method)
-                    })
-            }
+        let node = &mut self.nodes[index as usize];
+        let ending = match segments.last() {
+            Some(Segment::Rest) => &mut node.rest,
+            _ => &mut node.exact,
         };
-        deeper.or_else(|| self.rest.find(host, method))
+        let any = match *ending {
+            Ending::Choice(choice) => {
+                return self.choices[usize::from(choice)].insert(hosts, methods, rule);
+            }
+            Ending::None if hosts.is_empty() && methods.is_empty() => {
+                *ending = Ending::Rule(rule as u16);
+                return Ok(());
+            }
+            Ending::None => None,
+            Ending::Rule(earlier) => Some(earlier.into()),
+        };
+        let mut choice = ByHost::default();
+        choice.any.any = any;
+        choice.insert(hosts, methods, rule)?;
+        *ending = Ending::Choice(self.choices.len() as u16);
+        self.choices.push(choice);
+        Ok(())
+    }
+
+    fn edge_for(&mut self, parent: u32, literal: &[u8]) -> Edge {
+        let text = if literal.len() < WINDOW {
+            window(literal, 0)
+        } else {
+            let unused = self.long_literals.len() as u64;
+            [
+                *self.long_literals.entry(literal.into()).or_insert(unused),
+                0,
+            ]
+        };
+        Edge {
+            text,
+            len: literal.len() as u32,
+            parent,
+        }
+    }
+
+    #[inline(never)]
+    pub fn find(&self, path: &[u8], asker: &Asker) -> Option<RuleIndex> {
+        self.find_inline(path, asker)
+    }
+
+    #[inline(always)]
+    pub fn find_inline(&self, path: &[u8], asker: &Asker) -> Option<RuleIndex> {
+        let start = match path {
+            [] | [b'/'] => path.len() + 1,
+            [b'/', ..] => 1,
+            _ => 0,
+        };
+        self.descend(0, path, start, asker)
+    }
+
+    /// Follows the segments from `start`, of which there are none if that is past the end. It
+    /// visits each node at most once, and recurses only where it may have to come back.
+    #[inline(always)]
+    fn descend(
+        &self,
+        mut index: u32,
+        path: &[u8],
+        mut start: usize,
+        asker: &Asker,
+    ) -> Option<RuleIndex> {
+        loop {
+            let node = &self.nodes[index as usize];
+            let rest = || self.choose(node.rest, asker);
+            if start > path.len() {
+                return self.choose(node.exact, asker).or_else(rest);
+            }
+            if !node.has_literals && node.one.is_none() {
+                return rest();
+            }
+            let bytes = window(path, start);
+            let len = segment_len(bytes, &path[start..]);
+            let mut literal = None;
+            if node.has_literals {
+                literal = self.literal(index, bytes, &path[start..][..len]);
+            }
+            let one = node.one.filter(|_| len > 0);
+            start += len + 1;
+            match (literal, one, node.rest) {
+                (None, None, _) => return rest(),
+                (Some(only), None, Ending::None) | (None, Some(only), Ending::None) => {
+                    index = only.get();
+                }
+                _ => {
+                    return self
+                        .try_each([literal, one], path, start, asker)
+                        .or_else(rest);
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn try_each(
+        &self,
+        children: [Option<NonZeroU32>; 2],
+        path: &[u8],
+        start: usize,
+        asker: &Asker,
+    ) -> Option<RuleIndex> {
+        let mut children = children.into_iter().flatten();
+        children.find_map(|child| self.descend(child.get(), path, start, asker))
+    }
+
+    /// `bytes` is a window that starts with `segment`.
+    #[inline(always)]
+    fn literal(&self, parent: u32, bytes: [u64; 2], segment: &[u8]) -> Option<NonZeroU32> {
+        let text = match MASKS.get(segment.len()) {
+            Some(mask) => [bytes[0] & mask[0], bytes[1] & mask[1]],
+            None => [self.long_literal(segment)?, 0],
+        };
+        let len = segment.len() as u32;
+        self.literals.get(&Edge { text, len, parent }).copied()
+    }
+
+    #[inline(never)]
+    fn long_literal(&self, segment: &[u8]) -> Option<u64> {
+        self.long_literals.get(segment).copied()
+    }
+
+    #[inline(always)]
+    fn choose(&self, ending: Ending, asker: &Asker) -> Option<RuleIndex> {
+        match ending {
+            Ending::None => None,
+            Ending::Rule(rule) => Some(rule.into()),
+            Ending::Choice(choice) => {
+                self.choices[usize::from(choice)].find(asker.host, asker.method)
+            }
+        }
+    }
+}
+
+/// The length of the segment that `rest` and its window `bytes` start with.
+#[inline(always)]
+fn segment_len(bytes: [u64; 2], rest: &[u8]) -> usize {
+    let slash = (places_of(lanes(bytes), b'/') | 1 << WINDOW).trailing_zeros() as usize;
+    match slash.min(rest.len()) {
+        WINDOW => memchr::memchr(b'/', rest).unwrap_or(rest.len()),
+        len => len,
     }
 }
 
@@ -102,7 +298,7 @@ impl ByHost {
         })
     }
 
-    #[inline]
+    #[inline(never)]
     fn find(&self, host: &[u8], method: &[u8]) -> Option<RuleIndex> {
         if self.named.is_empty() {
             return self.any.find(method);

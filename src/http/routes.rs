@@ -2,9 +2,9 @@
 
 use arrayvec::ArrayVec;
 
-use super::path::{self, PathBuffer};
+use super::path::{self, PathBuffer, Plain};
 use super::pattern::Pattern;
-use super::router::{Router, RuleIndex};
+use super::router::{Asker, Router, RuleIndex};
 use super::{MAX_PATH_BYTES, Request};
 
 /// The longest name that DNS allows.
@@ -41,42 +41,81 @@ impl Routes {
     }
 
     /// The route for the normalised path, then the one for the path as sent.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, request: &Request) -> Result<[Option<RuleIndex>; 2], PathTooLong> {
         if !self.reads_path {
             return Ok([None; 2]);
-        }
-        let path = request.bare_path();
-        if path.len() > MAX_PATH_BYTES {
-            return Err(PathTooLong);
         }
         let mut host = ArrayVec::new();
         if self.reads_host {
             normalise_host(request.header(b"host"), &mut host);
         }
-        if !path::is_plain(path) {
-            return Ok(self.find_unusual(request, path, &host));
+        let asker = Asker {
+            host: &host,
+            method: request.method,
+        };
+        match Plain::of(request.path, !request.path_is_decoded) {
+            Some(plain) if plain.path.len() > MAX_PATH_BYTES => Err(PathTooLong),
+            Some(plain)
+                if plain.has_capitals
+                    || plain.trimmed().len() < plain.path.len()
+                    || self.routers_differ =>
+            {
+                Ok(self.find_plain(&plain, &asker))
+            }
+            Some(plain) => Ok([self.normalised.find_inline(plain.path, &asker); 2]),
+            None => self.find_unusual(request, &asker),
         }
-        let normalised = self.normalised.find(path, &host, request.method);
-        Ok(match self.routers_differ {
-            true => [normalised, self.as_sent.find(path, &host, request.method)],
-            false => [normalised; 2],
-        })
     }
 
     #[inline(never)]
-    fn find_unusual(&self, request: &Request, path: &[u8], host: &[u8]) -> [Option<RuleIndex>; 2] {
+    fn find_plain(&self, plain: &Plain, asker: &Asker) -> [Option<RuleIndex>; 2] {
+        let mut lowered = PathBuffer::new();
+        let mut normalised = plain.trimmed();
+        if plain.has_capitals {
+            lowered.extend_from_slice(normalised);
+            lowered.make_ascii_lowercase();
+            normalised = &lowered;
+        }
+        self.find_both(normalised, plain.path, asker)
+    }
+
+    #[inline(never)]
+    fn find_unusual(
+        &self,
+        request: &Request,
+        asker: &Asker,
+    ) -> Result<[Option<RuleIndex>; 2], PathTooLong> {
         let mut encoded = PathBuffer::new();
-        let mut as_sent = path;
+        let mut as_sent = request.bare_path();
+        if as_sent.len() > MAX_PATH_BYTES {
+            return Err(PathTooLong);
+        }
         if request.path_is_decoded {
-            path::encode(path, &mut encoded);
+            path::encode(as_sent, &mut encoded);
             as_sent = &encoded;
         }
         let mut normalised = PathBuffer::new();
         path::normalise(as_sent, &mut normalised);
+        Ok(self.find_both(&normalised, as_sent, asker))
+    }
+
+    #[inline]
+    fn find_both(
+        &self,
+        normalised: &[u8],
+        as_sent: &[u8],
+        asker: &Asker,
+    ) -> [Option<RuleIndex>; 2] {
+        // One router for both readings stays warmer in the cache.
+        let router = if self.routers_differ {
+            &self.as_sent
+        } else {
+            &self.normalised
+        };
         [
-            self.normalised.find(&normalised, host, request.method),
-            self.as_sent.find(as_sent, host, request.method),
+            self.normalised.find(normalised, asker),
+            router.find(as_sent, asker),
         ]
     }
 }

@@ -7,6 +7,7 @@ use arc_swap::Guard;
 
 use super::loaded::Loaded;
 use super::operations::Operations;
+use super::proxies::Hop;
 use super::response::{Outcome, Response, tightest};
 use super::rules::{Rule, Rules};
 use crate::Decision;
@@ -29,11 +30,11 @@ pub(super) struct Denial {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Reported {
-    rule: usize,
-    quota: usize,
-    cost: u64,
-    decision: Decision,
+pub(super) struct Reported {
+    pub rule: usize,
+    pub quota: usize,
+    pub cost: u64,
+    pub decision: Decision,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,12 +46,34 @@ pub(super) struct Judgement {
     pub knows_tokens: bool,
     reported: Option<Reported>,
     degraded: bool,
-    address: Option<AddressKey>,
+    client: Hop,
 }
 
 impl Judgement {
+    /// For a request that met one limit, an enforced one.
+    #[inline(always)]
+    pub fn of_one(reported: Reported, client: Hop) -> Self {
+        let Reported { rule, decision, .. } = reported;
+        Self {
+            rule: Some(rule),
+            denial: (!decision.allowed).then_some(Denial {
+                rule,
+                demand: Some(0),
+            }),
+            dry_denial: None,
+            taken: Taken {
+                enforced: decision.allowed && decision.taken > 0,
+                dry_run: false,
+            },
+            knows_tokens: true,
+            reported: Some(reported),
+            degraded: decision.degraded,
+            client,
+        }
+    }
+
     /// `decisions` answer the demands in order, as far as they were asked.
-    #[inline]
+    #[inline(always)]
     pub fn new(rules: &Rules, operations: &Operations, decisions: &[Decision]) -> Self {
         let (enforced, dry) = decisions.split_at(operations.enforced.min(decisions.len()));
         let tightest_from = |first: usize, decisions: &[Decision]| {
@@ -92,7 +115,7 @@ impl Judgement {
                 }
             }),
             degraded: decisions.iter().any(Decision::degraded),
-            address: operations.address,
+            client: operations.client,
         }
     }
 }
@@ -162,7 +185,7 @@ impl Verdict {
 
     /// The client's address, behind any trusted proxies.
     pub fn address(&self) -> Option<AddressKey> {
-        self.judgement.address
+        self.judgement.client.key(self.loaded.rules.ipv6_prefix)
     }
 
     #[cfg(feature = "ffi")]

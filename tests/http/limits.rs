@@ -1,6 +1,7 @@
 //! Stacked limits, plans, costs and dry runs, and the responses that they lead to.
 
-use spile::http::{Config, Options, Policy, Request, RuleConfig, Rules};
+use spile::http::{Config, Header, Options, Policy, Request, RuleConfig, Rules};
+use spile::metrics::Metrics;
 
 use crate::support::{admitted, get, header, policy, set_ms, test_options};
 
@@ -288,4 +289,48 @@ fn the_most_limits_that_one_request_can_meet() {
         spile::http::MAX_OPERATIONS
     );
     assert_eq!(admitted(&policy, &get("/A")), 5);
+}
+
+/// `decide` has a shortcut for a lone limit on an IPv4 address, and `decide_and_observe` has none.
+#[test]
+fn the_short_way_and_the_long_way_agree_and_share_buckets() {
+    let toml = |burst: u32| {
+        format!(
+            "trusted_proxies = '10.0.0.1'\n[default]\nrate = '2/s'\nburst = {burst}\n\
+             [[route]]\npath = '/a/**'\nrate = '1/s'\nburst = 6\ncost = 2"
+        )
+    };
+    let (mixed, long) = (policy(&toml(3)), policy(&toml(3)));
+    let mut random = fastrand::Rng::with_seed(6);
+    let forwarded = [Header::new("X-Forwarded-For", "192.0.2.1")];
+    for step in 0..5000 {
+        for policy in [&mixed, &long] {
+            set_ms(policy, step * 40);
+            if step % 500 == 499 {
+                policy
+                    .update(|| Rules::from_toml(&toml(step as u32 % 7)))
+                    .unwrap();
+            }
+        }
+        let path = random.choice(["/", "/a/1", "/A/", "/b"]).unwrap();
+        let peer = random
+            .choice(["192.0.2.1:1", "::ffff:192.0.2.1", "10.0.0.1", "10.0.0.2"])
+            .unwrap();
+        let request = Request {
+            headers: &forwarded[..random.usize(..2)],
+            cost: random
+                .choice([None, None, Some(0), Some(3), Some(9)])
+                .unwrap(),
+            ..Request::new("GET", path, peer)
+        };
+        let verdict = match random.u8(..4) {
+            0 => mixed.decide_and_observe(&request, |_| {}),
+            _ => mixed.decide(&request),
+        };
+        let expected = long.decide_and_observe(&request, |_| {});
+        assert_eq!(format!("{verdict:?}"), format!("{expected:?}"));
+        assert_eq!(mixed.take_warning(), long.take_warning());
+    }
+    let counts = |policy: &Policy| Metrics::of(&[policy.limiter()]).rules;
+    assert_eq!(counts(&mixed), counts(&long));
 }

@@ -2,11 +2,14 @@
 
 mod allocation;
 mod c_abi;
+mod c_support;
 mod cases;
 mod clients;
 mod counting;
 mod limits;
+mod manual;
 mod mistakes;
+mod mutation;
 mod redis;
 mod reload;
 mod routes;

@@ -158,6 +158,13 @@ fn random_routes_agree_with_trying_each_in_turn() {
         };
         Some([vec![rank], fit(pattern, path)?].concat())
     }
+    // On both sides of the 16 bytes that are compared at once, and alike up to the last.
+    let [c, d, e, f] = [
+        "fifteen-letters",
+        "fifteen-letters+",
+        "a-segment-of-many-more-letters-1",
+        "a-segment-of-many-more-letters-2",
+    ];
     let mut random = fastrand::Rng::with_seed(6);
     for _ in 0..200 {
         let mut segments = |choices: &[&'static str], may_end_open: bool| -> Vec<&str> {
@@ -168,7 +175,7 @@ fn random_routes_agree_with_trying_each_in_turn() {
                 .collect()
         };
         let mut patterns: Vec<_> = (0..40)
-            .map(|_| segments(&["a", "b", "c", "d", "e", "f", "{x}"], true))
+            .map(|_| segments(&["a", "b", c, d, e, f, "{x}"], true))
             .collect();
         patterns.sort();
         patterns.dedup();
@@ -178,7 +185,7 @@ fn random_routes_agree_with_trying_each_in_turn() {
             .collect();
         let policy = routes(&written.iter().map(String::as_str).collect::<Vec<_>>());
         for _ in 0..50 {
-            let path = segments(&["a", "b", "c", "d", "z"], false);
+            let path = segments(&["a", "b", c, d, e, "a\0", "fifteen-letters-"], false);
             let best = patterns
                 .iter()
                 .enumerate()

@@ -1,0 +1,29 @@
+LINTS += lint-fuzz
+BENCHES += bench-policy
+
+FUZZ_PARSERS ?= rate policy address path request log
+FUZZ_SECONDS ?= 60
+FUZZ_DIR := target/fuzz
+# The instrumentation that cargo-fuzz asks for, which stable Rust has. Naming the target keeps it
+# out of build scripts.
+FUZZ_TARGET = $(shell rustc --print host-tuple)
+FUZZ_FLAGS := --cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
+	-Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
+	-Cllvm-args=-sanitizer-coverage-trace-compares
+
+.PHONY: bench-policy fuzz lint-fuzz
+
+bench-policy:
+	cargo bench --locked --quiet --bench policy -- $(ROWS)
+
+lint-fuzz:
+	rustfmt --check --edition 2024 fuzz/main.rs
+
+fuzz: packages
+	RUSTFLAGS='$(FUZZ_FLAGS)' cargo build --release --manifest-path fuzz/Cargo.toml \
+		--target $(FUZZ_TARGET) --target-dir $(FUZZ_DIR)
+	set -e; for parser in $(FUZZ_PARSERS); do \
+		mkdir -p $(FUZZ_DIR)/corpus/$$parser; \
+		SPILE_FUZZ=$$parser $(FUZZ_DIR)/$(FUZZ_TARGET)/release/parsers -verbosity=0 -print_final_stats=1 \
+			-max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(FUZZ_DIR)/$$parser- $(FUZZ_DIR)/corpus/$$parser; \
+	done
