@@ -906,6 +906,9 @@ spile_status spile_bucket_set_time(struct spile_bucket *bucket,
 // if it may not, and otherwise the status of a failure.
 int32_t spile_direct_allow(const struct spile_limiter *limiter, const char *key, uint32_t key_len);
 
+// The same for a NUL-terminated key, which saves an argument.
+int32_t spile_direct_allow_text(const struct spile_limiter *limiter, const char *key);
+
 // spile_limiter_check under the limiter's own limit.
 struct spile_answer spile_direct_check(const struct spile_limiter *limiter,
                                        const char *key,

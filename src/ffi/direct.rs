@@ -10,7 +10,9 @@ use super::decision::{action_of, spile_decision};
 use super::limit::spile_limit;
 use super::limiter::spile_limiter;
 use super::pointer::{self, array};
-use super::status::{Failure, SPILE_ERROR_ARGUMENT, SPILE_OK, guard, spile_status};
+use super::status::{
+    Failure, SPILE_ERROR_ARGUMENT, SPILE_ERROR_NULL, SPILE_OK, guard, spile_status,
+};
 use crate::{Action, Decision, JointDecision, Limit, Operation, Terms};
 
 /// What a spile_direct call returns: the fields of a spile_decision, in the same places, and the
@@ -126,9 +128,29 @@ pub unsafe extern "C" fn spile_direct_allow(
     key: *const c_char,
     key_len: u32,
 ) -> i32 {
+    allow(limiter, || pointer::key(key, key_len as usize))
+}
+
+/// The same for a NUL-terminated key, which saves an argument.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spile_direct_allow_text(
+    limiter: *const spile_limiter,
+    key: *const c_char,
+) -> i32 {
+    allow(limiter, || {
+        let text = pointer::c_bytes(key).ok_or(Failure::Status(SPILE_ERROR_NULL))?;
+        pointer::key(key, text.len())
+    })
+}
+
+#[inline(always)]
+unsafe fn allow<'a>(
+    limiter: *const spile_limiter,
+    key: impl FnOnce() -> Result<&'a [u8], Failure>,
+) -> i32 {
     let mut allowed = false;
     let status = guard(|| {
-        allowed = spile_limiter::get(limiter)?.allow(pointer::key(key, key_len as usize)?);
+        allowed = spile_limiter::get(limiter)?.allow(key()?);
         Ok(())
     });
     if allowed || status != SPILE_OK {

@@ -3,6 +3,7 @@
 import random
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Callable
 from socket import inet_ntoa
@@ -43,8 +44,16 @@ def race(
                 totals[index] += time.perf_counter_ns() - start
                 if grants != len(batch) * granted:
                     sys.exit(f"{grants} of {len(batch)} requests were granted")
+                finish_housekeeping()
         rounds.append(totals)
     return [statistics.median(times) / requests for times in zip(*rounds, strict=True)]
+
+
+def finish_housekeeping() -> None:
+    """limits sweeps its keys on a timer's thread, which must not run in another's turn."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.join()
 
 
 def median_ms(work: Callable[[], object]) -> float:

@@ -88,7 +88,7 @@ def call_asgi(app: fastapi.FastAPI, loop: asyncio.AbstractEventLoop) -> Contende
 
 
 def compare(row: str, work: str, peer: str, *contenders: Contender) -> None:
-    bare, ours, theirs = race(addresses(1000), 3000, *contenders, slices=60)
+    bare, ours, theirs = race(addresses(1000), 3000, *contenders, slices=15)
     print_row(row, f"{work}, time added to a request", ours - bare, (peer, theirs - bare), 5)
 
 

@@ -88,20 +88,19 @@ class Limiter(StoreUser):
         call(blocking.spile_limiter_new, byref(options), byref(pointer))
         self._open_with(pointer, blocking.spile_limiter_free)
         self._direct_allow = self._library.spile_direct_allow
+        self._direct_allow_text = self._library.spile_direct_allow_text
         self._direct_check = self._library.spile_direct_check
         self._direct_apply = self._library.spile_direct_apply
 
     def allow(self, key: Key) -> bool:
         """Takes one token if it is there. This is the cheapest call."""
         # `allow` and `check` test the usual arguments in line: a Python call would add a fifth.
-        if type(key) is str:
-            data = key.encode()
+        if type(key) is str and "\0" not in key:
+            allow_text = self._direct_allow_text
+            status = allow_text(self._handle, key.encode())
         else:
-            data = key if type(key) is bytes else arguments.as_bytes("key", key)
-        if len(data) > 65_536:
-            raise arguments.key_too_long(len(data))
-        direct_allow = self._direct_allow
-        status = direct_allow(self._handle, data, len(data))
+            data = key if type(key) is bytes and len(key) <= 65_536 else arguments.key_bytes(key)
+            status = self._direct_allow(self._handle, data, len(data))
         if status == 0:
             return True
         if status == _DENIED:

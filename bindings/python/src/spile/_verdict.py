@@ -1,6 +1,7 @@
 """A policy's answer to a request."""
 
 from ctypes import Structure, c_bool, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ._arguments import integer
@@ -54,12 +55,10 @@ class Verdict(Structure):
     @property
     def headers(self) -> list[tuple[str, str]]:
         """The response's headers, as a new list."""
-        parts = self._read(0, self._headers_len).decode().split("\0")
-        return list(zip(parts[:-1:2], parts[1::2]))  # noqa: B905 - `strict` doubles its cost.
+        return [*_header_pairs(self._read(0, self._headers_len))]
 
-    def _asgi_headers(self) -> list[tuple[bytes, bytes]]:
-        parts = self._read(0, self._headers_len).split(b"\0")
-        return list(zip(map(bytes.lower, parts[:-1:2]), parts[1::2]))  # noqa: B905
+    def _asgi_headers(self) -> tuple[tuple[bytes, bytes], ...]:
+        return _asgi_header_pairs(self._read(0, self._headers_len))
 
     @property
     def body(self) -> bytes:
@@ -109,7 +108,7 @@ class Verdict(Structure):
 
     def _read(self, offset: int, size: int) -> bytes:
         start = _TEXT_START + offset
-        return bytes(self)[start : start + size]
+        return memoryview(self).cast("B")[start : start + size].tobytes()
 
     def _adjust(self, function: Function, amount: int | c_uint64) -> None:
         succeed(function(self._policy._handle, self._request, c_size_t(len(self._request)), amount))
@@ -132,3 +131,16 @@ class Verdict(Structure):
 
 
 _TEXT_START: int = vars(Verdict)["_text"].offset
+
+
+# Most clients have nearly full buckets, so the same few sets of headers come up again and again.
+@lru_cache(maxsize=1024)
+def _header_pairs(text: bytes) -> tuple[tuple[str, str], ...]:
+    parts = text.decode().split("\0")
+    return tuple(zip(parts[:-1:2], parts[1::2], strict=True))
+
+
+@lru_cache(maxsize=1024)
+def _asgi_header_pairs(text: bytes) -> tuple[tuple[bytes, bytes], ...]:
+    parts = text.split(b"\0")
+    return tuple(zip(map(bytes.lower, parts[:-1:2]), parts[1::2], strict=True))

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Container, MutableMapping
+from collections.abc import Awaitable, Callable, Container, Iterable, MutableMapping
 from typing import Any, TypeVar
 
 from ._middleware import VERDICT, check_arguments, report_headers, status_path_bytes
@@ -88,15 +88,19 @@ class Middleware:
         await _respond(scope, send, 200, headers, report.body)
 
     async def _decide(self, scope: Scope, path: bytes) -> Verdict:
+        policy = self.policy
         cost = await _ask(self._cost, scope) if self._cost else None
         user: Text | None
         plan: Text | None
         while True:
-            needs = self.policy._needs
+            needs = policy._needs
             user = await _ask(self._user, scope) if self._user and needs.user else None
             plan = await _ask(self._plan, scope) if self._plan and needs.plan else None
+            request = _pack(scope, path, needs, user, plan, cost)
             try:
-                return await self.policy._decide_async(_pack(scope, path, needs, user, plan, cost))
+                if policy._is_remote:
+                    return await policy._decide_async(request)
+                return policy._decide(request)
             except Stale:
                 continue
 
@@ -166,9 +170,9 @@ async def _refuse(scope: Scope, receive: Receive, send: Send, verdict: Verdict) 
 
 
 async def _respond(
-    scope: Scope, send: Send, status: int, headers: list[tuple[bytes, bytes]], body: bytes
+    scope: Scope, send: Send, status: int, headers: Iterable[tuple[bytes, bytes]], body: bytes
 ) -> None:
     kind = "http.response" if scope["type"] == "http" else "websocket.http.response"
-    headers.append((b"content-length", b"%d" % len(body)))
+    headers = [*headers, (b"content-length", b"%d" % len(body))]
     await send({"type": f"{kind}.start", "status": status, "headers": headers})
     await send({"type": f"{kind}.body", "body": b"" if scope.get("method") == "HEAD" else body})
