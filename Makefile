@@ -8,7 +8,7 @@ PROFILE ?= release
 OUT := target/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 ABI_VERSION := 1
 
-.PHONY: build command library header packages lint lint-rust test test-rust bench
+.PHONY: build command library header packages lint lint-rust test test-rust
 .NOTPARALLEL:
 
 build: command library
@@ -42,8 +42,3 @@ test: packages lint $(TESTS)
 
 test-rust: packages build
 	cargo test --locked
-
-bench: packages
-	mkdir -p target
-	$(MAKE) --silent $(BENCHES) > target/bench.tsv
-	python3 benches/report.py target/bench.tsv

@@ -54,3 +54,13 @@ pub use options::{Access, DEFAULT_CAPACITY, MAX_CAPACITY, OnStoreError, WhenFull
 pub use rate::Rate;
 pub use region::file::remove_if_unused;
 pub use region::memory_size;
+
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/limiter.md")]
+    struct Limiter;
+    #[doc = include_str!("../docs/table-file.md")]
+    struct TableFile;
+}

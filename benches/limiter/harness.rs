@@ -58,7 +58,7 @@ pub fn print_row(work: &str, ours: f64, peer: Option<(&str, f64)>, unit: &str, g
     let (name, theirs) = peer.map_or(("-", "-".into()), |(name, figure)| {
         (name, format!("{figure:.1}"))
     });
-    println!("row\t{work}\t{ours:.1}\t{name}\t{theirs}\t{unit}\t{goal}");
+    println!("limiter\t{work}\t{ours:.1}\t{name}\t{theirs}\t{unit}\t{goal}");
 }
 
 /// Times `count_grants`, and fails the run unless the count is as `expected`.
