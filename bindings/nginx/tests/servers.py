@@ -75,7 +75,9 @@ def is_running(pid):
 
 
 def children(pid):
-    listing = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True)
+    listing = subprocess.run(
+        ["pgrep", "-P", str(pid)], capture_output=True, text=True, check=False
+    )
     return {child for child in map(int, listing.stdout.split()) if is_running(child)}
 
 
@@ -93,7 +95,9 @@ class Connection:
     """Sends requests byte for byte as they are given."""
 
     def __init__(self, port, source="127.0.0.1"):
-        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS, (source, 0))
+        self.socket = socket.create_connection(
+            ("127.0.0.1", port), PATIENCE_SECONDS, (source, 0)
+        )
         self.method = "GET"
 
     def __enter__(self):
@@ -147,7 +151,9 @@ class Nginx:
             shutil.rmtree(self.folder)
         alerts = re.findall(r".*\[(?:emerg|alert|crit)\].*", log)
         if self.expected_alerts:
-            alerts = [line for line in alerts if not re.search(self.expected_alerts, line)]
+            alerts = [
+                line for line in alerts if not re.search(self.expected_alerts, line)
+            ]
         assert alerts == []
 
     def write(self, name, text):
@@ -161,16 +167,34 @@ class Nginx:
         if "access_log" not in http:
             http = "access_log off; " + http
         parts = {"http": http, "server": server, "main": main, "listen": listen}
-        text = Placeholders(FRAME).safe_substitute(parts, module=MODULE, workers=workers)
+        text = Placeholders(FRAME).safe_substitute(
+            parts, module=MODULE, workers=workers
+        )
         self.write(
-            "nginx.conf", Placeholders(text).safe_substitute(port=self.port, folder=self.folder)
+            "nginx.conf",
+            Placeholders(text).safe_substitute(port=self.port, folder=self.folder),
         )
         self.worker_count = workers
         return self
 
     def run(self, *options):
-        command = [NGINX, "-p", f"{self.folder}/", "-c", "nginx.conf", "-e", "error.log", *options]
-        return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        command = [
+            NGINX,
+            "-p",
+            f"{self.folder}/",
+            "-c",
+            "nginx.conf",
+            "-e",
+            "error.log",
+            *options,
+        ]
+        return subprocess.run(
+            command,
+            capture_output=True,
+            text=True,
+            check=False,
+            timeout=PATIENCE_SECONDS,
+        )
 
     def start(self, *sections, **options):
         if sections:
@@ -202,7 +226,9 @@ class Nginx:
             self.configure(*sections, **options)
         old = self.workers()
         os.kill(self.masters[-1], signal.SIGHUP)
-        wait_until(lambda: not (new := self.workers()) & old and len(new) == self.worker_count)
+        wait_until(
+            lambda: not (new := self.workers()) & old and len(new) == self.worker_count
+        )
 
     def upgrade(self):
         old = self.masters[-1]
@@ -234,7 +260,9 @@ class Nginx:
     def connect(self, source="127.0.0.1"):
         return Connection(self.port, source)
 
-    def request(self, path="/", headers=(), *, source="127.0.0.1", peer=None, **details):
+    def request(
+        self, path="/", headers=(), *, source="127.0.0.1", peer=None, **details
+    ):
         with self.connect(source) as connection:
             if peer:
                 connection.claim_peer(peer)
@@ -284,7 +312,9 @@ class Redis:
 
     def command(self, *words):
         command = ["redis-cli", "-h", "127.0.0.1", "-p", str(self.port), *words]
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+        return subprocess.run(
+            command, capture_output=True, text=True, check=False
+        ).stdout.strip()
 
     @contextlib.contextmanager
     def frozen(self):

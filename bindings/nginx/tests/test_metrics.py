@@ -12,12 +12,17 @@ def figures(nginx):
 
 
 def counts(nginx):
-    return {rule["name"]: (rule["allowed"], rule["limited"]) for rule in figures(nginx)["rules"]}
+    return {
+        rule["name"]: (rule["allowed"], rule["limited"])
+        for rule in figures(nginx)["rules"]
+    }
 
 
 def test_nothing_is_served_unless_asked_for(nginx, limit):
     nginx.start(limit("1/day", 9))
-    assert {nginx.request(path).status for path in ["/status", "/metrics", "/spile"]} == {404}
+    assert {
+        nginx.request(path).status for path in ["/status", "/metrics", "/spile"]
+    } == {404}
 
 
 def test_counters_equal_the_responses_of_four_workers_over_a_reload(nginx, limit):
@@ -35,7 +40,9 @@ def test_counters_equal_the_responses_of_four_workers_over_a_reload(nginx, limit
 
 
 def test_a_request_counts_once_among_zones_and_policies(nginx):
-    nginx.write("spile.toml", 'store = "table"\ndefault = { rate = "1/day", burst = 1 }')
+    nginx.write(
+        "spile.toml", 'store = "table"\ndefault = { rate = "1/day", burst = 1 }'
+    )
     nginx.start(
         """spile_zone wide rate=1/day burst=9; spile_zone narrow rate=1/day burst=2;
         spile_zone trial rate=1/day burst=1;""",
@@ -46,9 +53,19 @@ def test_a_request_counts_once_among_zones_and_policies(nginx):
     )
     for path in ["/both", "/trial", "/policy"]:
         nginx.statuses(5, path)
-    assert counts(nginx) == {"wide": (2, 0), "narrow": (0, 3), "trial": (5, 0), "default": (1, 4)}
+    assert counts(nginx) == {
+        "wide": (2, 0),
+        "narrow": (0, 3),
+        "trial": (5, 0),
+        "default": (1, 4),
+    }
     totals = figures(nginx)
-    assert [totals[name] for name in ["allowed", "limited", "dry_run", "tracked"]] == [8, 7, 4, 4]
+    assert [totals[name] for name in ["allowed", "limited", "dry_run", "tracked"]] == [
+        8,
+        7,
+        4,
+        4,
+    ]
 
 
 def test_addresses_are_shown_and_keys_are_masked(nginx):
@@ -68,7 +85,11 @@ def test_addresses_are_shown_and_keys_are_masked(nginx):
 
 def test_the_client_chooses_the_format(nginx):
     nginx.start("", STATUS)
-    for accept, kind in [("text/html", ""), ("application/json", ""), ("*/*", "text/plain")]:
+    for accept, kind in [
+        ("text/html", ""),
+        ("application/json", ""),
+        ("*/*", "text/plain"),
+    ]:
         response = nginx.request("/status", {"Accept": accept})
         assert response.headers["Content-Type"].startswith(kind or accept)
         assert response.headers["Cache-Control"] == "no-store"
@@ -78,7 +99,9 @@ def test_the_client_chooses_the_format(nginx):
 
 
 def test_the_page_warns_of_a_failing_store(nginx, redis):
-    nginx.start(f"spile_zone api rate=1/day burst=9 store={redis.url}; spile api;", STATUS)
+    nginx.start(
+        f"spile_zone api rate=1/day burst=9 store={redis.url}; spile api;", STATUS
+    )
     redis.stop()
     assert nginx.statuses(3) == [200] * 3
     report = figures(nginx)

@@ -19,7 +19,10 @@ MISTAKES = [
     ("spile_zone api rate=1/s;", "burst= is missing"),
     ("spile_zone api rate=fast burst=5;", "fast"),
     ("spile_zone api rate=0r/s burst=5;", "0r/s"),
-    ("spile_zone api rate=1/s burst=-1;", "burst= must be a whole number from 0 to 4294967295"),
+    (
+        "spile_zone api rate=1/s burst=-1;",
+        "burst= must be a whole number from 0 to 4294967295",
+    ),
     ("spile_zone api rate=1/day burst=4000;", "years"),
     ("spile_zone $binary_remote_addr zone=api:10m rate=1r/s;", "a name comes before"),
     ("spile_zone off rate=1/s burst=1;", 'cannot name a zone "off"'),
@@ -37,7 +40,10 @@ MISTAKES = [
     (f"{ZONE} store=good.toml;", "good.toml"),
     (f"{ZONE} store=memcached://127.0.0.1:%port;", "the store's URL"),
     (f"{ZONE} store=table group=no-such-group;", "no-such-group"),
-    (f"{ZONE} store=table;\nspile_zone b rate=1/s burst=1 store=table capacity=99999;", "capacity"),
+    (
+        f"{ZONE} store=table;\nspile_zone b rate=1/s burst=1 store=table capacity=99999;",
+        "capacity",
+    ),
     ("spile api;", 'no spile_zone is named "api"'),
     (f"{ZONE};\nspile zone=api;", "a name comes before"),
     (f"{ZONE};\nspile api nodelay;", 'unknown parameter "nodelay"'),
@@ -59,7 +65,9 @@ MISTAKES = [
 ]
 
 
-@pytest.mark.parametrize(("lines", "cause"), MISTAKES, ids=[cause for _, cause in MISTAKES])
+@pytest.mark.parametrize(
+    ("lines", "cause"), MISTAKES, ids=[cause for _, cause in MISTAKES]
+)
 def test_mistake(nginx, lines, cause):
     nginx.expected_alerts = "."
     for name, text in POLICIES.items():
@@ -80,5 +88,11 @@ def test_an_unverified_user_gets_a_warning(nginx):
 
 
 def test_the_module_exports_only_what_nginx_looks_up():
-    listing = subprocess.check_output(["nm", "-Dj", "--defined-only", MODULE], text=True)
-    assert set(listing.split()) == {"ngx_modules", "ngx_module_names", "ngx_module_order"}
+    listing = subprocess.check_output(
+        ["nm", "-Dj", "--defined-only", MODULE], text=True
+    )
+    assert set(listing.split()) == {
+        "ngx_modules",
+        "ngx_module_names",
+        "ngx_module_order",
+    }
