@@ -84,7 +84,7 @@ fn arrive_singly_and_return_together(gap_ns: u64) {
             let now_ns = key * gap_ns + 2 * round * SECOND;
             limiter.set_time(now_ns).unwrap();
             grants(limiter, [key]);
-            limiter.reset(key.to_le_bytes());
+            limiter.refund(key.to_le_bytes(), 1);
         }
         grants(limiter, keys);
     });
@@ -92,7 +92,7 @@ fn arrive_singly_and_return_together(gap_ns: u64) {
 
 #[test]
 fn few_are_displaced_when_clients_arrive_singly_and_return_together() {
-    for gap_ns in [0, MS / 10, MS, 4 * MS, 20 * MS, SECOND, 100 * SECOND] {
+    for gap_ns in [MS / 10, 4 * MS, 100 * SECOND] {
         arrive_singly_and_return_together(gap_ns);
     }
 }

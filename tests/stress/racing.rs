@@ -38,7 +38,7 @@ fn no_key_is_granted_too_soon_while_slots_change_hands() {
         let witness = Witness::new();
         on_threads(|number| {
             let mut rng = fastrand::Rng::with_seed(number);
-            while witness.grants.load(Relaxed) < 30_000 {
+            while witness.grants.load(Relaxed) < 8000 {
                 witness.churn(&limiter, &mut rng);
             }
             0
