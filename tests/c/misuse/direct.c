@@ -26,6 +26,11 @@ TEST(a_direct_call_on_a_key_that_fails_is_not_allowed) {
     FAILS(NULL, spile_direct_allow(NULL, BYTES("a")));
     FAILS(NULL, spile_direct_allow(limiter, NULL, 1));
     FAILS(KEY_TOO_LONG, spile_direct_allow(limiter, "a", UINT32_MAX));
+    FAILS(NULL, spile_direct_allow_text(NULL, "a"));
+    FAILS(NULL, spile_direct_allow_text(limiter, NULL));
+    char *long_key = memset(scratch(SPILE_MAX_KEY_LEN + 2, 0), 'k', SPILE_MAX_KEY_LEN + 1);
+    FAILS(KEY_TOO_LONG, spile_direct_allow_text(limiter, long_key));
+    OK(spile_direct_allow_text(limiter, long_key + 1));
     ANSWERS_NO(NULL, spile_direct_check(NULL, BYTES("a"), 1));
     ANSWERS_NO(NULL, spile_direct_check(limiter, NULL, 1, 1));
     ANSWERS_NO(KEY_TOO_LONG, spile_direct_check(limiter, "a", UINT32_MAX, 1));
@@ -33,6 +38,7 @@ TEST(a_direct_call_on_a_key_that_fails_is_not_allowed) {
     EQUAL(spile_direct_check(limiter, NULL, 0, 4).remaining, 1);
     OK(spile_direct_allow(limiter, NULL, 0));
     EQUAL(spile_direct_allow(limiter, NULL, 0), SPILE_DIRECT_DENIED);
+    EQUAL(spile_direct_allow_text(limiter, ""), SPILE_DIRECT_DENIED);
     spile_limiter_free(limiter);
 }
 
