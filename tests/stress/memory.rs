@@ -66,9 +66,9 @@ fn no_operation_allocates() {
     }
 }
 
-fn resident_bytes() -> u64 {
+fn bytes_of(figure: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    let line = status.lines().find_map(|line| line.strip_prefix(figure));
     1024 * line
         .unwrap()
         .trim_end_matches("kB")
@@ -83,10 +83,23 @@ fn memory_stays_flat_through_a_flood() {
     const CAPACITY: u64 = 200_000;
     let limiter = manual(limit("1/min", 5), CAPACITY).build().unwrap();
     grants_on_threads(&limiter, 0..2 * CAPACITY);
-    let when_full = resident_bytes();
+    let when_full = bytes_of("VmRSS:");
     grants_on_threads(&limiter, 2 * CAPACITY..12 * CAPACITY);
     // One byte for each key of the flood would show.
-    assert!(resident_bytes() < when_full + 10 * CAPACITY);
+    assert!(bytes_of("VmRSS:") < when_full + 10 * CAPACITY);
+}
+
+#[test]
+fn a_closed_table_gives_all_its_memory_back() {
+    let _alone = alone();
+    let folder = tempfile::tempdir().unwrap();
+    let before = bytes_of("VmSize:");
+    for store in ["memory".into(), folder.path().join("table")] {
+        let builder = manual(limit("1/s", 1), 1).store(store);
+        (0..1000).for_each(|_| drop(builder.clone().build().unwrap()));
+    }
+    // Less than either kind would leak, with room for the stacks of the harness's threads.
+    assert!(bytes_of("VmSize:") < before + (500 << 20));
 }
 
 #[test]
