@@ -59,7 +59,11 @@ impl RuleCounters {
         let name = shorten(name);
         let wanted = name_digest(&name);
         let first = (wanted >> 32) as usize % SLOTS;
-        for slot in (first..SLOTS).chain(0..first).filter(|&slot| slot != 0) {
+        let may_be_ours = |&slot: &usize| {
+            let seen = self.digests[slot].load(Relaxed);
+            slot != 0 && (seen == 0 || seen == wanted)
+        };
+        for slot in (first..SLOTS).chain(0..first).filter(may_be_ours) {
             let claim = self.digests[slot].compare_exchange(0, wanted, Relaxed, Relaxed);
             if claim.is_ok() || claim == Err(wanted) {
                 self.names[slot].store(&name);
