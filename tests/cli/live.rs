@@ -113,14 +113,19 @@ fn a_key_of_any_bytes_can_be_named() {
 fn a_reset_holds_after_the_limit_has_changed() {
     let sandbox = Sandbox::new();
     let policy = open_policy(&sandbox, POLICY);
-    assert_eq!(send(&policy, 3, "/", "192.0.2.1", ""), 2);
+    let (returns, stays_away) = ("192.0.2.1", "192.0.2.2");
+    for client in [returns, stays_away] {
+        assert_eq!(send(&policy, 3, "/", client, ""), 2);
+    }
     sandbox.write("spile.toml", POLICY.replacen("1/day", "2/day", 1));
     policy.reload().unwrap();
-    assert_eq!(send(&policy, 1, "/", "192.0.2.1", ""), 0);
-    let run = |command| sandbox.run(&format!("{command} 192.0.2.1 --policy spile.toml"));
-    run("peek").shows(1, &["2/day, burst 2 0"]);
-    run("reset").shows(0, &["reset: 1 of 3"]);
-    assert_eq!(send(&policy, 3, "/", "192.0.2.1", ""), 2);
+    assert_eq!(send(&policy, 1, "/", returns, ""), 0);
+    let run = |command, client| sandbox.run(&format!("{command} {client} --policy spile.toml"));
+    run("peek", returns).shows(1, &["2/day, burst 2 0"]);
+    for client in [returns, stays_away] {
+        run("reset", client).shows(0, &[]);
+        assert_eq!(send(&policy, 3, "/", client, ""), 2, "{client}");
+    }
 }
 
 #[test]
