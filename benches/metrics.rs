@@ -83,7 +83,11 @@ fn median(mut figures: Vec<f64>) -> f64 {
 /// that any host does for a denial, so the sample's share is at its largest.
 fn flood(clients: u32) -> (f64, f64) {
     let limiter = drained(1_000_000, clients);
-    let keys: Vec<String> = (0..clients).map(address).collect();
+    fastrand::seed(1);
+    // Drawn beforehand and read in order, since a server has each request's key at hand.
+    let draw =
+        |_| Vec::from_iter((0..DENIALS_PER_THREAD).map(|_| address(fastrand::u32(..clients))));
+    let keys_by_thread: [_; THREADS] = std::array::from_fn(draw);
     let handle = || ptr::from_ref(&limiter).cast();
     let mut rule = 0;
     // SAFETY: the limiter is alive, and the name has that length.
@@ -91,10 +95,8 @@ fn flood(clients: u32) -> (f64, f64) {
         unsafe { spile_limiter_rule(handle(), c"api".as_ptr(), 3, &mut rule) },
         SPILE_OK
     );
-    let deny = |kind| {
-        let mut random = fastrand::Rng::new();
-        for _ in 0..DENIALS_PER_THREAD {
-            let key = &keys[random.usize(..keys.len())];
+    let deny = |keys: &[String], kind| {
+        for key in keys {
             assert!(!limiter.allow(key));
             let (client, len) = (key.as_ptr().cast(), key.len());
             // SAFETY: as above.
@@ -105,7 +107,11 @@ fn flood(clients: u32) -> (f64, f64) {
     };
     let time = |kind| {
         let start = Instant::now();
-        thread::scope(|scope| (0..THREADS).for_each(|_| _ = scope.spawn(move || deny(kind))));
+        thread::scope(|scope| {
+            for keys in &keys_by_thread {
+                scope.spawn(move || deny(keys, kind));
+            }
+        });
         start.elapsed().as_nanos() as f64 / DENIALS_PER_THREAD as f64
     };
     let run = |_| {
