@@ -16,7 +16,7 @@ import sys
 from servers import Nginx, read_process
 
 CONNECTIONS = 100
-ROUNDS = 150
+ROUNDS = 200
 REPEATS = 5
 WARMING_BATCH = 200
 LOCATIONS = {

@@ -28,6 +28,15 @@ typedef struct {
     int64_t burst;
 } ngx_http_spile_plan_t;
 
+// Shared memory for a table.
+typedef struct {
+    u_char *start;
+    size_t len;
+    u_char *reserved;
+    // The configurations in this process that have it: two during a reload.
+    ngx_uint_t users;
+} ngx_http_spile_memory_t;
+
 // A spile_zone directive.
 typedef struct {
     ngx_http_spile_source_t source;
@@ -50,6 +59,8 @@ typedef struct {
     ngx_rbtree_t uses_by_name;
     ngx_rbtree_node_t sentinel;
     ngx_cycle_t *cycle;
+    // NULL if the table is in a file.
+    ngx_http_spile_memory_t *memory;
     spile_limiter *limiter;
     spile_rule rule;
 } ngx_http_spile_zone_t;
@@ -188,9 +199,12 @@ ngx_int_t ngx_http_spile_link_zones(ngx_conf_t *cf);
 
 // zone_store.c
 ngx_int_t ngx_http_spile_add_store(ngx_conf_t *cf, ngx_http_spile_zone_t *zone, ngx_str_t store);
-ngx_shm_zone_t *ngx_http_spile_add_memory(ngx_conf_t *cf, const char *kind, ngx_str_t *name,
-                                          size_t len);
+ngx_shm_zone_t *ngx_http_spile_add_anchor(ngx_conf_t *cf, const char *kind, ngx_str_t *name);
 ngx_int_t ngx_http_spile_end_trial(ngx_cycle_t *cycle);
+
+// memory.c
+ngx_http_spile_memory_t *ngx_http_spile_map_memory(size_t len, ngx_log_t *log);
+void ngx_http_spile_release_memory(ngx_http_spile_memory_t *memory);
 
 // policy_config.c
 char *ngx_http_spile_policy_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);

@@ -42,13 +42,11 @@ load_file(ngx_shm_zone_t *shared, void *data)
     return NGX_OK;
 }
 
-// A policy keeps nothing in its shared zone. It has one so that nginx loads it when it opens
-// stores, which `nginx -s` does not, and pairs it with the one that it replaces.
 static ngx_http_spile_file_t *
 find_or_add_file(ngx_conf_t *cf, ngx_str_t path, bool watch)
 {
     ngx_http_spile_main_conf_t *all = ngx_http_conf_get_module_main_conf(cf, ngx_http_spile_module);
-    ngx_shm_zone_t *shared = ngx_http_spile_add_memory(cf, "spile_policy", &path, 0);
+    ngx_shm_zone_t *shared = ngx_http_spile_add_anchor(cf, "spile_policy", &path);
 
     if (shared == NULL || shared->data != NULL) {
         return shared != NULL ? shared->data : NULL;

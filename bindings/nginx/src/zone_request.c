@@ -36,6 +36,11 @@ address_key(ngx_http_request_t *r, ngx_http_spile_zone_t *zone, ngx_str_t *key)
     ngx_str_t *address = &r->connection->addr_text;
     size_t marks = zone->key != NULL ? 1 : 0;
 
+    // The usual peer is already its own key.
+    if (marks == 0 && r->connection->sockaddr->sa_family == AF_INET) {
+        *key = *address;
+        return NGX_OK;
+    }
     key->data = ngx_pnalloc(r->pool, marks + SPILE_ADDRESS_KEY_SIZE);
     if (key->data == NULL) {
         return NGX_ERROR;
@@ -150,6 +155,10 @@ ask(ngx_http_spile_ctx_t *ctx, claim_t *claim, spile_outcome *outcome)
         return spile_limiter_start_each(zone->limiter, ngx_http_spile_queue, (uintptr_t) ctx,
                                         &operation, 1, &outcome->decision, &ctx->pending);
     }
+    // This has a short path for one bucket, where spile_limiter_apply_each sets up a batch.
+    if (ctx->claims->step == TAKING) {
+        return spile_limiter_check_all(zone->limiter, &operation, 1, &outcome->decision, NULL);
+    }
     return spile_limiter_apply_each(zone->limiter, &operation, 1, &outcome->decision);
 }
 
@@ -240,6 +249,12 @@ conclude(ngx_http_spile_ctx_t *ctx)
     }
     if (refusal == NULL || dry_run) {
         record(ctx->request, &claims->each[0], SPILE_RECORD_ALLOWED);
+    }
+    // With nothing to send and no outcome to choose, there is no response to write.
+    if (refusal == NULL && claims->count == 1 && ctx->conf->headers == SPILE_HEADERS_NONE) {
+        ctx->result = NGX_HTTP_SPILE_PASSED;
+        ctx->remaining = claims->outcomes[0].decision.remaining;
+        return wait_for_tokens(ctx);
     }
 
     spile_status status = spile_respond(&ctx->conf->style, refusal ? refusal : claims->outcomes,

@@ -1,6 +1,6 @@
 // Opening a zone's limiter, and carrying its spent tokens over a reload.
 //
-// The master opens it as the zone's shared memory is set up. Workers inherit it, and so need no
+// The master opens it as nginx sets up shared memory. Workers inherit it, and so need no
 // right to a table file; a failure there rejects the configuration and leaves the old one running.
 
 #include "ngx_http_spile.h"
@@ -99,14 +99,15 @@ continue_lineages(ngx_http_spile_zone_t *zone, ngx_http_spile_zone_t *earlier)
     return NGX_OK;
 }
 
-// nginx has unmapped a dropped zone's memory by now, which freeing a limiter does not touch.
 static void
 close_zone(void *data)
 {
     ngx_http_spile_zone_t *zone = data;
 
     spile_limiter_free(zone->limiter);
+    ngx_http_spile_release_memory(zone->memory);
     zone->limiter = NULL;
+    zone->memory = NULL;
     if (zone->is_trial_file) {
         bool removed;
         spile_remove_if_unused(zone->options.store, &removed, NULL);
@@ -132,28 +133,27 @@ ngx_http_spile_end_trial(ngx_cycle_t *cycle)
 }
 
 static ngx_int_t
-find_table_memory(ngx_shm_zone_t *shared, spile_options *options)
+find_table_memory(ngx_http_spile_zone_t *zone, ngx_http_spile_zone_t *earlier, ngx_log_t *log)
 {
-    ngx_slab_pool_t *slab = (ngx_slab_pool_t *) shared->shm.addr;
+    spile_options *options = &zone->options;
 
-    if (slab->data != NULL) {
+    if (earlier != NULL && earlier->memory != NULL && earlier->memory->len == options->memory_len) {
+        zone->memory = earlier->memory;
+        zone->memory->users++;
         // Capacities that are a few apart need the same memory, so take the table as it is.
         options->capacity = 0;
     } else {
-        // A new mapping is zeroed already, and clearing it would make even `nginx -t` use it all.
-        slab->data = ngx_slab_alloc(slab, options->memory_len);
-        if (slab->data == NULL) {
-            return NGX_ERROR;
+        zone->memory = ngx_http_spile_map_memory(options->memory_len, log);
+        if (zone->memory == NULL) {
+            return ngx_http_spile_mistake(log, zone->source, "capacity= needs %uz bytes: %s",
+                                          options->memory_len, strerror(ngx_errno));
         }
-#if (NGX_DEBUG_MALLOC)
-        ngx_memzero(slab->data, options->memory_len);
-#endif
     }
-    options->memory = slab->data;
+    options->memory = zone->memory->start;
     return NGX_OK;
 }
 
-// `data` is the zone of the same name and size in the configuration that is running, if any.
+// `data` is the zone of the same name in the configuration that is running, if any.
 static ngx_int_t
 open_zone(ngx_shm_zone_t *shared, void *data)
 {
@@ -162,7 +162,9 @@ open_zone(ngx_shm_zone_t *shared, void *data)
     ngx_pool_cleanup_t *cleanup = ngx_pool_cleanup_add(zone->cycle->pool, 0);
     spile_error error;
 
-    if (cleanup == NULL || (!zone->in_file && find_table_memory(shared, options) != NGX_OK)) {
+    if (cleanup == NULL
+        || (!zone->in_file && find_table_memory(zone, earlier, shared->shm.log) != NGX_OK))
+    {
         return NGX_ERROR;
     }
     // Left behind, a file that `nginx -t` made would fix the table's owner and capacity.
@@ -184,24 +186,23 @@ open_zone(ngx_shm_zone_t *shared, void *data)
     return continue_lineages(zone, earlier);
 }
 
-// A shared zone with room for one allocation of `len` bytes. The kind in its name keeps it apart
+// A shared zone that holds nothing. nginx calls its `init` when it opens stores, which `nginx -s`
+// does not, and passes the `data` of the one that it replaces. The kind in its name keeps it apart
 // from other modules' zones, so that a limit_req_zone can have the same name.
 ngx_shm_zone_t *
-ngx_http_spile_add_memory(ngx_conf_t *cf, const char *kind, ngx_str_t *name, size_t len)
+ngx_http_spile_add_anchor(ngx_conf_t *cf, const char *kind, ngx_str_t *name)
 {
     ngx_str_t full_name = {ngx_strlen(kind) + 1 + name->len, NULL};
-    size_t page_records = (len / ngx_pagesize + 1) * sizeof(ngx_slab_page_t);
 
     full_name.data = ngx_pnalloc(cf->pool, full_name.len);
     if (full_name.data == NULL) {
         return NULL;
     }
     ngx_sprintf(full_name.data, "%s %V", kind, name);
-    return ngx_shared_memory_add(cf, &full_name, len + page_records + 8 * ngx_pagesize,
-                                 &ngx_http_spile_module);
+    return ngx_shared_memory_add(cf, &full_name, 8 * ngx_pagesize, &ngx_http_spile_module);
 }
 
-// With Redis the shared zone holds this host's own table, and with a file it holds nothing.
+// With Redis the zone's memory holds this host's own table, and with a file it has none.
 ngx_int_t
 ngx_http_spile_add_store(ngx_conf_t *cf, ngx_http_spile_zone_t *zone, ngx_str_t store)
 {
@@ -227,8 +228,7 @@ ngx_http_spile_add_store(ngx_conf_t *cf, ngx_http_spile_zone_t *zone, ngx_str_t 
     options->store = (const char *) store.data;
     zone->cycle = cf->cycle;
 
-    ngx_shm_zone_t *shared =
-        ngx_http_spile_add_memory(cf, "spile_zone", &zone->name, options->memory_len);
+    ngx_shm_zone_t *shared = ngx_http_spile_add_anchor(cf, "spile_zone", &zone->name);
     if (shared == NULL) {
         return NGX_ERROR;
     }
