@@ -3,6 +3,8 @@
 package spile_test
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"spile"
@@ -33,5 +35,21 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 		if allocations := testing.AllocsPerRun(100, call); allocations != 0 {
 			t.Errorf("%s allocates %v times", name, allocations)
 		}
+	}
+}
+
+func TestMiddlewareAllocatesOnlyAnOccasionalBlock(t *testing.T) {
+	policy := policyOn(t, "memory", "[default]\nrate = \"100000/h\"\nkey = \"header:Key\"")
+	handler := policy.Middleware(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	response, request := httptest.NewRecorder(), httptest.NewRequest("GET", "/a?b", nil)
+	request.Header.Set("Key", "key")
+	allocations := testing.AllocsPerRun(10, func() {
+		for range 1000 {
+			handler.ServeHTTP(response, request)
+		}
+	})
+	equal(t, remainingOf(response), "89000")
+	if allocations > 25 {
+		t.Errorf("a thousand requests allocate %v times", allocations)
 	}
 }

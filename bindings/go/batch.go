@@ -59,7 +59,7 @@ func (l *Limiter) CheckManyInto(ctx context.Context, decisions []Decision, keys 
 		return err
 	}
 	for i := range decisions {
-		decisions[i] = decisionOf(&b.decisions[i])
+		decisions[i].set(&b.decisions[i])
 	}
 	return nil
 }
@@ -96,7 +96,9 @@ func (l *Limiter) CheckAll(ctx context.Context, operations ...Operation) (JointD
 		return failed, err
 	}
 	// SPILE_NONE converts to -1.
-	return JointDecision{decisionOf(&decision), int(b.deniedBy)}, nil
+	joint := JointDecision{DeniedBy: int(b.deniedBy)}
+	joint.set(&decision)
+	return joint, nil
 }
 
 func (l *Limiter) checkAll(ctx context.Context, b *batch, joint *C.spile_decision) error {

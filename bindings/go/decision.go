@@ -29,15 +29,14 @@ type Decision struct {
 	ResetAfter time.Duration
 }
 
-func decisionOf(decision *C.spile_decision) Decision {
-	return Decision{
-		Allowed:    bool(decision.allowed),
-		Degraded:   bool(decision.degraded),
-		Remaining:  int(decision.remaining),
-		Taken:      int(decision.taken),
-		RetryAfter: durationOf(decision.retry_after_ns),
-		ResetAfter: durationOf(decision.reset_after_ns),
-	}
+// set fills in each field in place: copying a Decision that has just been written stalls the processor.
+func (d *Decision) set(answer *C.spile_decision) {
+	d.Allowed = bool(answer.allowed)
+	d.Degraded = bool(answer.degraded)
+	d.Remaining = int(answer.remaining)
+	d.Taken = int(answer.taken)
+	d.RetryAfter = durationOf(answer.retry_after_ns)
+	d.ResetAfter = durationOf(answer.reset_after_ns)
 }
 
 func durationOf(ns C.uint64_t) time.Duration {

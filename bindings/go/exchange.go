@@ -1,23 +1,18 @@
 package spile
 
 /*
-#cgo noescape decide_packed
-#cgo nocallback decide_packed
+#cgo noescape hot_decide
+#cgo nocallback hot_decide
 #cgo noescape spile_policy_start_packed
 #cgo nocallback spile_policy_start_packed
-#include <spile.h>
-
-// cgo searches the heap to check a void pointer, and has no need to for a char pointer.
-static inline spile_status decide_packed(const spile_policy *policy, const char *request,
-                                         size_t request_len, spile_verdict *verdict) {
-  return spile_policy_decide_packed(policy, request, request_len, verdict);
-}
+#include "hot.h"
 */
 import "C"
 
 import (
 	"context"
 	"net/http"
+	"strings"
 	"sync"
 	"unsafe"
 )
@@ -25,9 +20,10 @@ import (
 // An exchange is room for one request and its verdict. It is reused, and remembers the text of its
 // last verdict, nearly all of which the next one repeats.
 type exchange struct {
-	packer
+	packed  []byte
 	verdict C.spile_verdict
 	headers [C.SPILE_MAX_RESPONSE_HEADERS]struct{ name, canonical, value string }
+	blocks  blocks
 }
 
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
@@ -35,9 +31,17 @@ var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 // release keeps one huge request from tying up its memory for good.
 func (x *exchange) release() {
 	if cap(x.packed) > 64<<10 {
-		x.packer = packer{}
+		x.packed = nil
 	}
 	exchanges.Put(x)
+}
+
+func (x *exchange) pack(request *Request, needs *needs) error {
+	if request.Cost < 0 {
+		return notNegative("the cost", request.Cost)
+	}
+	x.packed = pack(x.packed, request, needs)
+	return nil
 }
 
 // decide fills in the verdict for the request that is packed.
@@ -49,7 +53,7 @@ func (p *Policy) decide(ctx context.Context, x *exchange) error {
 	if entered == nil {
 		return ErrClosed
 	}
-	status := C.decide_packed(p.handle, bytesOf(x.packed), C.size_t(len(x.packed)), &x.verdict)
+	status := C.hot_decide(address(unsafe.Pointer(p.handle)), bytesOf(x.packed), C.size_t(len(x.packed)), &x.verdict)
 	entered.leave()
 	return errorOf(status)
 }
@@ -75,17 +79,42 @@ func (x *exchange) text(span C.spile_span) []byte {
 
 // setHeaders puts the verdict's headers in header, which may keep and change them.
 func (x *exchange) setHeaders(header http.Header) {
-	values := make([]string, x.verdict.header_count)
-	for i := range values {
+	for i := range x.verdict.header_count {
 		last, spans := &x.headers[i], &x.verdict.headers[i]
 		if name := x.text(spans.name); last.name != string(name) {
 			last.name = string(name)
 			last.canonical = http.CanonicalHeaderKey(last.name)
 		}
 		if value := x.text(spans.value); last.value != string(value) {
-			last.value = string(value)
+			last.value = x.blocks.text(value)
 		}
-		values[i] = last.value
-		header[last.canonical] = values[i : i+1 : i+1]
+		header[last.canonical] = x.blocks.list(last.value)
 	}
+}
+
+// blocks make one allocation serve the header values of many responses. No part of a block is handed
+// out twice.
+type blocks struct {
+	lists []string
+	texts strings.Builder
+}
+
+func (b *blocks) list(value string) []string {
+	if len(b.lists) == 0 {
+		// With the allocator's header, this many fill 4 KiB.
+		b.lists = make([]string, 255)
+	}
+	list := b.lists[:1:1]
+	list[0], b.lists = value, b.lists[1:]
+	return list
+}
+
+func (b *blocks) text(bytes []byte) string {
+	if b.texts.Cap()-b.texts.Len() < len(bytes) {
+		b.texts.Reset()
+		b.texts.Grow(1024)
+	}
+	start := b.texts.Len()
+	b.texts.Write(bytes)
+	return b.texts.String()[start:]
 }

@@ -136,7 +136,8 @@ func (m *middleware) admit(w http.ResponseWriter, r *http.Request) *http.Request
 }
 
 func (m *middleware) decide(r *http.Request, x *exchange) error {
-	request := RequestOf(r)
+	var request Request
+	request.describe(r)
 	if m.Cost != nil {
 		if cost, ok := m.Cost(r); ok {
 			request.Cost, request.HasCost = cost, true

@@ -1,19 +1,18 @@
 package spile
 
 /*
-#cgo noescape spile_limiter_allow
-#cgo nocallback spile_limiter_allow
-#cgo noescape spile_limiter_check
-#cgo nocallback spile_limiter_check
-#cgo noescape spile_limiter_apply
-#cgo nocallback spile_limiter_apply
-#include <spile.h>
+#cgo noescape hot_allow
+#cgo nocallback hot_allow
+#cgo noescape hot_apply
+#cgo nocallback hot_apply
+#include "hot.h"
 */
 import "C"
 
 import (
 	"context"
 	"time"
+	"unsafe"
 )
 
 // An Action is what an [Operation] does. Each has a method of [Limiter] by the same name.
@@ -53,8 +52,7 @@ func (l *Limiter) Allow(key string) bool {
 	if entered == nil {
 		return false
 	}
-	var allowed C.bool
-	C.spile_limiter_allow(l.handle, chars(key), C.size_t(len(key)), &allowed)
+	allowed := C.hot_allow(address(unsafe.Pointer(l.handle)), chars(key), C.size_t(len(key)))
 	entered.leave()
 	return bool(allowed)
 }
@@ -112,7 +110,7 @@ func (l *Limiter) Apply(ctx context.Context, operation Operation) (Decision, err
 	return l.apply(ctx, &operation)
 }
 
-func (l *Limiter) apply(ctx context.Context, operation *Operation) (Decision, error) {
+func (l *Limiter) apply(ctx context.Context, operation *Operation) (decision Decision, err error) {
 	if l.queue != nil {
 		return l.applyRemotely(ctx, operation)
 	}
@@ -123,22 +121,16 @@ func (l *Limiter) apply(ctx context.Context, operation *Operation) (Decision, er
 	if entered == nil {
 		return Decision{}, ErrClosed
 	}
-	key, keyLen := chars(operation.Key), C.size_t(len(operation.Key))
-	tokens, limit := C.uint64_t(operation.Tokens), l.limitOf(operation).orNull()
-	var decision C.spile_decision
-	var status C.spile_status
-	if operation.Action == ActionCheck {
-		// The library has a faster path for this action.
-		status = C.spile_limiter_check(l.handle, key, keyLen, tokens, limit, &decision)
-	} else {
-		status = C.spile_limiter_apply(l.handle, key, keyLen, C.uint32_t(operation.Action), tokens,
-			operation.maxWaitNs(), limit, &decision)
-	}
+	var answer C.spile_decision
+	status := C.hot_apply(address(unsafe.Pointer(l.handle)), chars(operation.Key), C.size_t(len(operation.Key)),
+		C.uint32_t(operation.Action), C.uint64_t(operation.Tokens), operation.maxWaitNs(),
+		l.limitOf(operation).orNull(), &answer)
 	entered.leave()
 	if status != C.SPILE_OK {
 		return Decision{}, errorOf(status)
 	}
-	return decisionOf(&decision), nil
+	decision.set(&answer)
+	return decision, nil
 }
 
 func (l *Limiter) limitOf(operation *Operation) *Limit {

@@ -27,7 +27,7 @@ func (l *Limiter) send(ctx context.Context, b *batch, allOrNothing bool) error {
 	return l.gate.do(func() error { return l.queue.call(ctx, start, finish) })
 }
 
-func (l *Limiter) applyRemotely(ctx context.Context, operation *Operation) (Decision, error) {
+func (l *Limiter) applyRemotely(ctx context.Context, operation *Operation) (decision Decision, err error) {
 	b := newBatch(1)
 	defer batches.Put(b)
 	if err := b.add(operation, l.limitOf(operation)); err != nil {
@@ -36,7 +36,8 @@ func (l *Limiter) applyRemotely(ctx context.Context, operation *Operation) (Deci
 	if err := l.send(ctx, b, false); err != nil {
 		return Decision{}, err
 	}
-	return decisionOf(&b.decisions[0]), nil
+	decision.set(&b.decisions[0])
+	return decision, nil
 }
 
 func (l *Limiter) checkManyRemotely(ctx context.Context, b *batch, cost int) error {

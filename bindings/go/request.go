@@ -32,8 +32,14 @@ type Request struct {
 
 // RequestOf describes r for [Policy.Decide], which leaves User, Plan and Cost to be set. The path is
 // the one that the client sent, even behind [http.StripPrefix].
-func RequestOf(r *http.Request) Request {
-	return Request{Method: r.Method, Path: targetOf(r), Peer: r.RemoteAddr, Host: r.Host, Header: r.Header}
+func RequestOf(r *http.Request) (request Request) {
+	request.describe(r)
+	return request
+}
+
+func (request *Request) describe(r *http.Request) {
+	request.Method, request.Path, request.Peer = r.Method, targetOf(r), r.RemoteAddr
+	request.Host, request.Header = r.Host, r.Header
 }
 
 func targetOf(r *http.Request) string {
@@ -74,59 +80,45 @@ func (p *Policy) readNeeds() error {
 	return nil
 }
 
-// A packer writes requests in the packed form of spile_request.
-type packer struct {
-	// packed has the numbers, and gets the text behind them once their count is known.
-	packed, text []byte
-}
-
-const fieldCountOffset = 16
-
-func (p *packer) pack(request *Request, needs *needs) error {
-	if request.Cost < 0 {
-		return notNegative("the cost", request.Cost)
+// pack writes a request over buffer, in the packed form of spile_request.
+func pack(buffer []byte, request *Request, needs *needs) []byte {
+	// The query stays in the path. The room is for the host and a few headers.
+	fields := append(make([]string, 0, 14), request.Method, request.Path, "", request.Peer, request.User, request.Plan)
+	if needs.host && request.Host != "" {
+		fields = append(fields, "Host", request.Host)
 	}
+	if needs == everything {
+		for name, values := range request.Header {
+			fields = appendHeader(fields, name, values)
+		}
+	}
+	for _, name := range needs.headers {
+		fields = appendHeader(fields, name, request.Header[name])
+	}
+
 	var flags uint32
 	if request.HasCost {
 		flags = C.SPILE_REQUEST_HAS_COST
 	}
 	order := binary.NativeEndian
-	p.packed, p.text = order.AppendUint64(p.packed[:0], uint64(request.Cost)), p.text[:0]
-	p.packed = order.AppendUint32(p.packed, flags)
-	p.packed = order.AppendUint32(p.packed, uint32(needs.version))
-	p.packed = order.AppendUint32(p.packed, 0)
-
-	const queryIsInPath = ""
-	p.add(request.Method, request.Path, queryIsInPath, request.Peer, request.User, request.Plan)
-	if needs.host && request.Host != "" {
-		p.add("Host", request.Host)
+	buffer = order.AppendUint64(buffer[:0], uint64(request.Cost))
+	buffer = order.AppendUint32(buffer, flags)
+	buffer = order.AppendUint32(buffer, uint32(needs.version))
+	buffer = order.AppendUint32(buffer, uint32(len(fields)))
+	for _, field := range fields {
+		buffer = order.AppendUint32(buffer, uint32(len(field)))
 	}
-	if needs == everything {
-		for name, values := range request.Header {
-			p.addHeader(name, values)
+	for _, field := range fields {
+		if field != "" {
+			buffer = append(buffer, field...)
 		}
 	}
-	for _, name := range needs.headers {
-		p.addHeader(name, request.Header[name])
-	}
-
-	lengths := p.packed[fieldCountOffset+4:]
-	order.PutUint32(p.packed[fieldCountOffset:], uint32(len(lengths)/4))
-	p.packed = append(p.packed, p.text...)
-	return nil
+	return buffer
 }
 
-func (p *packer) addHeader(name string, values []string) {
+func appendHeader(fields []string, name string, values []string) []string {
 	for _, value := range values {
-		p.add(name, value)
+		fields = append(fields, name, value)
 	}
-}
-
-func (p *packer) add(fields ...string) {
-	packed, text := p.packed, p.text
-	for _, field := range fields {
-		packed = binary.NativeEndian.AppendUint32(packed, uint32(len(field)))
-		text = append(text, field...)
-	}
-	p.packed, p.text = packed, text
+	return fields
 }

@@ -15,6 +15,11 @@ func chars(text string) *C.char {
 	return (*C.char)(unsafe.Pointer(unsafe.StringData(text)))
 }
 
+// address is a handle as hot.h takes it. C's memory never moves.
+func address(handle unsafe.Pointer) C.uintptr_t {
+	return C.uintptr_t(uintptr(handle))
+}
+
 // first lends a slice's elements to one C call.
 func first[T any](elements []T) *T {
 	return unsafe.SliceData(elements)

@@ -13,7 +13,7 @@ import (
 )
 
 // middlewareRows time a handler with and without middleware, with no socket. Both limit by address,
-// and both set their rate-limit headers.
+// and both set their rate-limit headers, under a limit slow enough that the count remaining varies.
 func middlewareRows() {
 	const row, calls = "Go middleware", 200_000
 	if !wanted(row) {
@@ -22,11 +22,11 @@ func middlewareRows() {
 	for _, size := range sizes {
 		log.Print(row, ", ", size.name)
 		t := newTraffic(size.clients, calls, ":40000")
-		policy := must(spile.NewPolicy(spile.PolicyConfig{Store: "memory", Default: spile.Rule{Rate: generous}}))
+		policy := must(spile.NewPolicy(spile.PolicyConfig{Store: "memory", Default: spile.Rule{Rate: "10000/day"}}))
 		timings := race(calls, calls,
 			t.contender("no middleware", serving(func(next http.Handler) http.Handler { return next })),
 			t.contender("spile", serving(policy.Middleware)),
-			t.contender("go-chi/httprate", serving(httprate.LimitBy(generousTokens, time.Hour, addressKey))))
+			t.contender("go-chi/httprate", serving(httprate.LimitBy(10_000, 24*time.Hour, addressKey))))
 		policy.Close()
 		bare, ours, peer := timings[0], timings[1], timings[2]
 		ours.ns -= bare.ns
