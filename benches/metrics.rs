@@ -91,10 +91,8 @@ fn flood(clients: u32) -> (f64, f64) {
     let handle = || ptr::from_ref(&limiter).cast();
     let mut rule = 0;
     // SAFETY: the limiter is alive, and the name has that length.
-    assert_eq!(
-        unsafe { spile_limiter_rule(handle(), c"api".as_ptr(), 3, &mut rule) },
-        SPILE_OK
-    );
+    let status = unsafe { spile_limiter_rule(handle(), c"api".as_ptr(), 3, &mut rule) };
+    assert_eq!(status, SPILE_OK);
     let deny = |keys: &[String], kind| {
         for key in keys {
             assert!(!limiter.allow(key));
