@@ -3,17 +3,21 @@
 -- A bucket is the time at which it is full. Times and spans are pairs, ms and ticks, since one
 -- double cannot hold them. Ticks may run over a millisecond or be negative. For the difference of
 -- two pairs, ms * per_ms + ticks is exact when it is small, and always has the right sign.
+--
+-- A call of a library function costs as much as dozens of operators, so the usual path makes few.
 local READ, TAKE, TAKE_UP_TO, CHARGE, GIVE_BACK, FORGET = 0, 1, 2, 3, 4, 5
 local END_OF_TIME_MS = 2 ^ 42
-local call, decode, encode, floor = redis.call, struct.unpack, struct.pack, math.floor
+local call, decode, encode, format = redis.call, struct.unpack, struct.pack, string.format
+local keys, input = KEYS, ARGV[1]
 
 local time = call('TIME')
-local server_ms, server_ns = time[1] * 1000 + floor(time[2] / 1000), time[2] % 1000 * 1000
+local us = time[2] + 0
+local server_ms, server_ns = time[1] * 1000 + (us - us % 1000) / 1000, us % 1000 * 1000
 
 -- Each is {ms, ticks, when it was written, how long to keep it if it has changed}.
-local buckets = call('MGET', unpack(KEYS))
-for key, value in ipairs(buckets) do
-  local ms, ticks, written_ms, keep_ms = 0, 0, 0, nil
+local buckets = call('MGET', unpack(keys))
+for key = 1, #keys do
+  local value, ms, ticks, written_ms, keep_ms = buckets[key], 0, 0, 0, nil
   if value and #value == 24 then
     ms, ticks, written_ms = decode('<ddd', value)
   end
@@ -24,22 +28,24 @@ for key, value in ipairs(buckets) do
   buckets[key] = { ms, ticks, written_ms, keep_ms }
 end
 
-local input, at = ARGV[1], 1
-local reply = { encode('<dd', server_ms, server_ns) }
+-- The time, and then each bucket as it was found.
+local reply, replied, at = { server_ms, server_ns, 0, 0 }, 2, 1
 while at <= #input do
-  local count, grace_ms, now_ms, now_ns
-  count, grace_ms, now_ms, now_ns, at = decode('<Bddd', input, at)
-  local written_ms = 0
-  if now_ms < 0 then
-    now_ms, now_ns, written_ms = server_ms, server_ns, server_ms
+  local count, is_manual = input:byte(at, at + 1)
+  local now_ms, now_ns, written_ms, grace_ms = server_ms, server_ns, server_ms, 0
+  at = at + 2
+  if is_manual == 1 then
+    written_ms, grace_ms, now_ms, now_ns, at = 0, decode('<ddd', input, at)
   end
 
-  local passes, changed = true, {}
+  -- Several buckets change together or not at all.
+  local passes, changed = true, count == 1 and buckets or {}
   for _ = 1, count do
     local key, kind, per_ms, tokens, span_ms, span_ticks, bound_ms, bound_ticks, inherits
     key, kind, per_ms, tokens, span_ms, span_ticks, bound_ms, bound_ticks, inherits, at =
       decode('<HBddddddB', input, at)
-    local now_ticks = floor(now_ns * per_ms / 1000000)
+    local now_ticks = now_ns * per_ms / 1000000
+    now_ticks = now_ticks - now_ticks % 1
     local ms, ticks, needed_ms = buckets[key][1], buckets[key][2], 0
 
     if inherits == 1 then
@@ -54,7 +60,7 @@ while at <= #input do
         end
       end
     end
-    reply[#reply + 1] = encode('<dd', ms, ticks)
+    reply[replied + 1], reply[replied + 2], replied = ms, ticks, replied + 2
 
     local short_ms, short_ticks = ms - now_ms, ticks - now_ticks
     if short_ms * per_ms + short_ticks <= 0 then
@@ -73,7 +79,7 @@ while at <= #input do
         passes = false
       end
     elseif kind == TAKE_UP_TO then -- as many spans as fit within bound; the quotient is only a guess
-      local guess = floor((room_ms * per_ms + room_ticks) / (span_ms * per_ms + span_ticks)) + 1
+      local guess = math.floor((room_ms * per_ms + room_ticks) / (span_ms * per_ms + span_ticks)) + 1
       for taken = math.min(tokens, guess), 1, -1 do
         if (room_ms - taken * span_ms) * per_ms + (room_ticks - taken * span_ticks) >= 0 then
           add_ms, add_ticks = taken * span_ms, taken * span_ticks
@@ -102,25 +108,30 @@ while at <= #input do
       changed[key] = { 0, 0, 0, 0 }
     elseif add_ms * per_ms + add_ticks ~= 0 then
       ticks = now_ticks + short_ticks + add_ticks
-      local whole_ms = floor(ticks / per_ms)
-      ms, ticks = now_ms + short_ms + add_ms + whole_ms, ticks - whole_ms * per_ms
+      local whole_ms = (ticks - ticks % per_ms) / per_ms
+      ms, ticks = now_ms + short_ms + add_ms + whole_ms, ticks % per_ms
       -- A bucket that expired before its carry had refilled would inherit it again.
-      changed[key] = { ms, ticks, written_ms, math.max(ms, needed_ms) - now_ms + grace_ms }
+      needed_ms = needed_ms > ms and needed_ms or ms
+      changed[key] = { ms, ticks, written_ms, needed_ms - now_ms + grace_ms }
     end
   end
 
-  if passes then
+  if passes and count > 1 then
     for key, bucket in pairs(changed) do
       buckets[key] = bucket
     end
   end
 end
 
-for key, bucket in ipairs(buckets) do
-  if bucket[4] then
+for key = 1, #keys do
+  local bucket = buckets[key]
+  local keep_ms = bucket[4]
+  if keep_ms then
     -- Two more, for the ticks and for the server's rounding of its own clock.
-    local keep_ms = string.format('%.0f', math.max(bucket[4], 0) + 2)
-    call('SET', KEYS[key], encode('<ddd', bucket[1], bucket[2], bucket[3]), 'PX', keep_ms)
+    keep_ms = keep_ms > 0 and keep_ms + 2 or 2
+    -- '%d' is the faster, but may have only 32 bits.
+    keep_ms = format(keep_ms < 2 ^ 31 and '%d' or '%.0f', keep_ms)
+    call('SET', keys[key], encode('<ddd', bucket[1], bucket[2], bucket[3]), 'PX', keep_ms)
   end
 end
-return table.concat(reply)
+return encode('<' .. string.rep('d', replied), unpack(reply, 1, replied))

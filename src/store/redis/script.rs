@@ -79,18 +79,12 @@ impl Script {
         let mut input = Vec::with_capacity(128);
         for request in requests {
             input.push(request.updates.len() as u8);
-            push_numbers(
-                &mut input,
-                match request.manual_time_ns {
-                    Some(ns) => [
-                        MANUAL_CLOCK_GRACE.as_millis() as u64,
-                        ns / NS_PER_MS,
-                        ns % NS_PER_MS,
-                    ]
-                    .map(|n| n as f64),
-                    None => [0.0, -1.0, 0.0],
-                },
-            );
+            input.push(request.manual_time_ns.is_some().into());
+            if let Some(ns) = request.manual_time_ns {
+                let grace_ms = MANUAL_CLOCK_GRACE.as_millis() as u64;
+                let numbers = [grace_ms, ns / NS_PER_MS, ns % NS_PER_MS];
+                push_numbers(&mut input, numbers.map(|number| number as f64));
+            }
             for update in &request.updates {
                 let position: u16 = *positions.entry(update.key).or_insert_with(|| {
                     keys.push(self.key(&update.key));
