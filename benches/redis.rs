@@ -1,4 +1,4 @@
-//! Checks on one Redis server, beside go-redis/redis_rate. An argument selects rows by their work.
+//! Checks on one Redis server, beside go-redis/redis_rate. An argument selects rows by their id.
 
 #[path = "../tests/servers/mod.rs"]
 mod servers;
@@ -13,9 +13,12 @@ use spile::{Limit, Limiter};
 
 /// Built by `make bench-redis`.
 const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/redis-peer");
+/// On keys of their own, as in the peer. They connect, load the script and fault memory in.
+const WARM_UP_CHECKS: usize = 1000;
 
 #[derive(Clone, Copy)]
 struct Row {
+    id: &'static str,
     work: &'static str,
     callers: usize,
     /// For each caller.
@@ -28,6 +31,7 @@ struct Row {
 }
 
 const ALLOWED: Row = Row {
+    id: "",
     work: "",
     callers: 1,
     checks: 5000,
@@ -38,17 +42,20 @@ const ALLOWED: Row = Row {
 };
 const ROWS: [Row; 4] = [
     Row {
+        id: "redis-1",
         work: "1 caller",
         goal: "1",
         ..ALLOWED
     },
     Row {
+        id: "redis-4",
         work: "4 concurrent callers",
         callers: 4,
         checks: 2500,
         ..ALLOWED
     },
     Row {
+        id: "redis-50",
         work: "50 concurrent callers",
         callers: 50,
         checks: 400,
@@ -56,6 +63,7 @@ const ROWS: [Row; 4] = [
         ..ALLOWED
     },
     Row {
+        id: "redis-flood",
         work: "one client flooding",
         keys: 1,
         burst: 5,
@@ -91,7 +99,9 @@ impl Row {
         let checks = self.checks * self.scale;
         let [warm, go] = [(); 2].map(|()| Barrier::new(self.callers + 1));
         let call = || {
-            (0..10).for_each(|_| _ = limiter.check("warm-up", 1));
+            for _ in 0..WARM_UP_CHECKS / self.callers {
+                limiter.check(format!("warm-up {}", fastrand::u32(..)), 1);
+            }
             warm.wait();
             go.wait();
             (0..checks)
@@ -141,7 +151,7 @@ fn main() {
         .find(|argument| !argument.starts_with('-'))
         .unwrap_or_default();
     let server = Server::start();
-    for row in ROWS.iter().filter(|row| row.work.contains(&wanted)) {
+    for row in ROWS.iter().filter(|row| row.id.contains(&wanted)) {
         let runs = [(); 5].map(|()| {
             server.run("FLUSHALL");
             [row.time_spile(&server), row.time_peer(&server)]
@@ -152,8 +162,8 @@ fn main() {
             figures[2]
         });
         println!(
-            "row\tRedis, {}\t{spile:.0}\tgo-redis/redis_rate\t{peer:.0}\tns\t{}",
-            row.work, row.goal
+            "{}\tRedis, {}\t{spile:.0}\tgo-redis/redis_rate\t{peer:.0}\tns\t{}",
+            row.id, row.work, row.goal
         );
     }
 }

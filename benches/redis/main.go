@@ -56,7 +56,7 @@ func main() {
 		return granted.Load()
 	}
 
-	run(10, func() string { return "warm-up" })
+	run(1000/callers, func() string { return fmt.Sprint("warm-up ", rand.Uint32()) })
 	start := time.Now()
 	granted := run(checksEach, func() string { return keys[rand.IntN(len(keys))] })
 	fmt.Println(time.Since(start).Nanoseconds(), granted)
