@@ -11,6 +11,8 @@ pub(crate) mod loom;
 mod place;
 mod slot;
 
+use std::sync::atomic::Ordering::Acquire;
+
 pub(crate) use home::{Front, Home, Line, groups_for};
 use place::Survey;
 use slot::{Held, NOBODY, State};
@@ -20,6 +22,7 @@ use crate::cell::{Cell, Reading, try_check, update};
 use crate::clock::Timer;
 use crate::limit::NS_PER_MS;
 use crate::lineage::{Era, Lineage, Start};
+use crate::sync::fence;
 use crate::{Action, Limit, WhenFull};
 
 /// One bucket, and how to read it.
@@ -29,6 +32,8 @@ pub(crate) struct Target {
     pub(crate) id: u64,
     pub(crate) limit: Limit,
     pub(crate) start: Option<Start>,
+    /// The id of a bucket that `start` came from, if that is in the same table.
+    pub(crate) source: Option<u64>,
 }
 
 impl Target {
@@ -38,29 +43,39 @@ impl Target {
             id: key_hash ^ era.tag,
             limit: era.limit,
             start: None,
+            source: None,
         }
     }
 
     /// [`step`], counting what is carried over. That is written even on a denial.
     #[inline(always)]
-    fn judge(&self, action: Action, stored: u64, now: u64) -> Step {
-        let full_at = self.start.map_or(stored, |start| start.raise(stored));
-        let mut step = step(&self.limit, action, full_at, now);
-        if full_at > stored.max(now) && !action.is_peek() {
-            step.write = step.write.or(Some(full_at));
+    fn judge(&self, table: &Table<'_>, action: Action, stored: u64, now: u64) -> Step {
+        // Giving back forgets the source first. So if `stored` is what that left, the source is gone.
+        let is_void = |id| !action.is_peek() && table.stored(id, &self.limit) == 0;
+        let raised = (self.start.map(|start| start.raise(stored)))
+            .filter(|&raised| raised > stored.max(now) && !self.source.is_some_and(is_void));
+        let mut step = step(&self.limit, action, raised.unwrap_or(stored), now);
+        if !action.is_peek() {
+            step.write = step.write.or(raised);
         }
         step
     }
 
     #[inline(always)]
-    fn update(&self, held: &Held<'_>, action: Action, timer: &Timer, now_ns: u64) -> Option<Step> {
+    fn update(
+        &self,
+        held: &Held<'_>,
+        action: Action,
+        table: &Table<'_>,
+        now_ns: u64,
+    ) -> Option<Step> {
         update(
             held,
             &self.limit,
-            timer,
+            table.timer,
             now_ns,
             #[inline(always)]
-            |stored, now| self.judge(action, stored, now),
+            |stored, now| self.judge(table, action, stored, now),
         )
     }
 }
@@ -90,7 +105,7 @@ impl<'a> Table<'a> {
     pub(crate) fn apply(&self, target: &Target, action: Action, now_ns: u64) -> Step {
         Front::of(self.lines, target.id)
             .find()
-            .and_then(|held| target.update(&held, action, self.timer, now_ns))
+            .and_then(|held| target.update(&held, action, self, now_ns))
             .unwrap_or_else(|| self.apply_anywhere(target, action, now_ns))
     }
 
@@ -100,7 +115,7 @@ impl<'a> Table<'a> {
         loop {
             let step = home
                 .held()
-                .find_map(|held| target.update(&held, action, self.timer, now_ns))
+                .find_map(|held| target.update(&held, action, self, now_ns))
                 .or_else(|| self.insert(&home, target, action, now_ns));
             if let Some(step) = step {
                 return step;
@@ -117,7 +132,7 @@ impl<'a> Table<'a> {
         now_ns: u64,
     ) -> Option<Step> {
         let limit = &target.limit;
-        let judge_at = |now_ns| target.judge(action, 0, limit.tick_at(now_ns));
+        let judge_at = |now_ns| target.judge(self, action, 0, limit.tick_at(now_ns));
         let unplaced = judge_at(now_ns);
         let asks_for_room = self.when_full == WhenFull::Deny
             && matches!(action, Action::Peek { cost: 1.. })
@@ -166,17 +181,18 @@ impl<'a> Table<'a> {
     /// One key's bucket under `lineage`, with whatever it still inherits.
     pub(crate) fn target(&self, key_hash: u64, lineage: &Lineage, now_ns: u64) -> Target {
         let era = lineage.current();
-        let stored = |era: &Era| self.stored(&Target::new(key_hash, era));
-        let inherits = now_ns < era.carry_until_ns && stored(era) < era.carried_from;
-        let start = if inherits {
-            lineage.start(now_ns, stored)
-        } else {
-            None
-        };
-        Target {
-            start,
-            ..Target::new(key_hash, era)
+        let stored = |era: &Era| self.stored(key_hash ^ era.tag, &era.limit);
+        let mut target = Target::new(key_hash, era);
+        if now_ns < era.carry_until_ns && stored(era) < era.carried_from {
+            target.start = lineage.start(now_ns, |old| {
+                let full_at = stored(old);
+                if full_at != 0 {
+                    target.source = Some(key_hash ^ old.tag);
+                }
+                full_at
+            });
         }
+        target
     }
 
     /// [`apply`](Self::apply) for a limit that has lately replaced others.
@@ -187,26 +203,35 @@ impl<'a> Table<'a> {
         action: Action,
         now_ns: u64,
     ) -> Step {
-        let target = self.target(key_hash, lineage, now_ns);
-        let step = self.apply(&target, action, now_ns);
-        // What was given back must not be inherited again. While others may still be using the
-        // old limit, a small refund is no reason to hand them a whole burst.
-        let is_always_raised = lineage.current().carried_from == u64::MAX;
+        let mut target = self.target(key_hash, lineage, now_ns);
+        // What is given back must not be inherited again.
         let gives_back = matches!(action, Action::Refund { .. } | Action::Reset);
-        if gives_back && (step.short == 0 || is_always_raised) {
-            lineage
-                .sources(now_ns)
-                .for_each(|era| self.forget(key_hash ^ era.tag));
+        let forget_sources = || {
+            let sources = lineage.sources(now_ns);
+            sources.for_each(|era| self.forget(key_hash ^ era.tag));
+        };
+        if gives_back && lineage.current().carried_from == u64::MAX {
+            // A racing check would raise any word again, so the debt moves here first.
+            self.apply(&target, Action::Check { cost: 0 }, now_ns);
+            forget_sources();
+            target.start = None;
+        }
+        let step = self.apply(&target, action, now_ns);
+        // While others may still be using the old limit, a small refund is no reason to hand them
+        // a whole burst.
+        if gives_back && step.short == 0 {
+            forget_sources();
         }
         step
     }
 
     /// The bucket's `full_at`, or zero if there is none.
-    fn stored(&self, target: &Target) -> u64 {
-        self.home(target.id)
-            .held()
-            .find_map(|held| held.load(&target.limit))
-            .map_or(0, |(_, full_at)| full_at)
+    #[inline(never)]
+    fn stored(&self, id: u64, limit: &Limit) -> u64 {
+        let found = self.home(id).held().find_map(|held| held.load(limit));
+        // Pairs with the swaps in `forget`: once a source is seen to be gone, its heir shows.
+        fence(Acquire);
+        found.map_or(0, |(_, full_at)| full_at)
     }
 
     /// Unlike a reset, this leaves no time behind that could be taken for a debt at a change.
