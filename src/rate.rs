@@ -97,7 +97,7 @@ impl FromStr for Rate {
         let (count, period_ms) = read_spelling(text.to_ascii_lowercase().trim()).ok_or_else(|| {
             let message = format!(
                 "{text:?} is not a rate: write one like 100/s, 2.5/s, 30/min, 5/15min or 1000/day, \
-                 from 1/year to 2000000000/s and in at most 20 digits"
+                 from 1/year to 2000000000/s and in at most 28 digits"
             );
             Error::new(ErrorKind::Limit, message)
         })?;
@@ -142,7 +142,7 @@ fn read_spelling(text: &str) -> Option<(Fraction, Fraction)> {
     let periods = Fraction::decimal(if periods.is_empty() { "1" } else { periods })?;
     Some((
         Fraction::decimal(count)?,
-        Fraction(periods.0 * unit_ms, periods.1),
+        Fraction(periods.0.checked_mul(unit_ms)?, periods.1),
     ))
 }
 
@@ -161,7 +161,7 @@ impl Fraction {
         let (whole, decimals) = text.split_once('.').unwrap_or((text, ""));
         let digits: u128 = format!("{whole}{decimals}").parse().ok()?;
         let scale = 10u128.checked_pow(decimals.len() as u32)?;
-        (digits < 10u128.pow(20)).then_some(Self(digits, scale))
+        (digits < MAX_TERM).then_some(Self(digits, scale))
     }
 
     /// The first convergent of the continued fraction that rounds to `value`.

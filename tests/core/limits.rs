@@ -22,6 +22,11 @@ fn every_spelling_gives_its_rate_and_default_burst() {
         (" 7 / week\r\n", "1/day", 7),
         ("1/year", "1/365day", 1),
         ("3/7ms", "3000/7s", 3),
+        (
+            "0.000012020000020999909",
+            "12020000020999909/1000000000000000000000s",
+            1,
+        ),
         ("2000000000/s", "2000000000/s", 2_000_000_000),
     ] {
         let rate: Rate = text.parse().unwrap();
@@ -52,7 +57,8 @@ fn a_bad_rate_is_an_error_that_names_it_and_the_range() {
         "1/0s",
         "0.9/year",
         "2000000001/s",
-        "123456789012345678901/s",
+        "123456789012345678901234567890/s",
+        "1/9999999999999999999999999999year",
     ] {
         let error = text.parse::<Rate>().unwrap_err();
         let message = error.to_string();
