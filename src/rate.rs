@@ -142,7 +142,7 @@ fn read_spelling(text: &str) -> Option<(Fraction, Fraction)> {
     let periods = Fraction::decimal(if periods.is_empty() { "1" } else { periods })?;
     Some((
         Fraction::decimal(count)?,
-        Fraction(periods.0.checked_mul(unit_ms)?, periods.1),
+        Fraction(periods.0.checked_mul(*unit_ms)?, periods.1),
     ))
 }
 
