@@ -25,6 +25,7 @@ mod config;
 mod default_table;
 mod key;
 mod key_buffer;
+mod literals;
 mod loaded;
 mod mistake;
 mod operations;

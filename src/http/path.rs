@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 use smallvec::SmallVec;
 
-use super::words::{WINDOW, lanes, places_between, places_of, window};
+use super::words::{WINDOW, places_between, places_of, window_around};
 
 /// Room for a path on the stack. Only an unusually long one goes to the heap.
 pub(super) type PathBuffer = SmallVec<[u8; 8192]>;
@@ -38,10 +38,57 @@ fn without_origin(target: &[u8]) -> &[u8] {
     }
 }
 
+/// A path, and where its slashes are.
+#[derive(Clone, Copy)]
+pub(super) struct Split<'a> {
+    pub bytes: &'a [u8],
+    /// A bit for each slash in the first 64 bytes. Those past the path's end mean nothing.
+    slashes: u64,
+}
+
+impl<'a> Split<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        let starts = (0..bytes.len().min(64)).step_by(WINDOW);
+        let slashes = starts.fold(0, |slashes, at| {
+            let (start, lanes) = window_around(bytes, at);
+            slashes | u64::from(places_of(lanes.into(), b'/')) << start
+        });
+        Self { bytes, slashes }
+    }
+
+    /// The same path in another letter case.
+    pub fn respelt(self, bytes: &[u8]) -> Split<'_> {
+        Split {
+            bytes,
+            slashes: self.slashes,
+        }
+    }
+
+    /// The same path without a trailing slash, unless that is all there is.
+    #[inline(always)]
+    pub fn trimmed(self) -> Self {
+        match self.bytes {
+            [bytes @ .., b'/'] if !bytes.is_empty() => Self { bytes, ..self },
+            _ => self,
+        }
+    }
+
+    /// How many bytes there are from `start` to the next slash or the end.
+    #[inline(always)]
+    pub fn segment_len(&self, start: usize) -> usize {
+        let rest = &self.bytes[start..];
+        let ahead = self.slashes.unbounded_shr(start as u32);
+        if self.bytes.len() > 64 && ahead == 0 {
+            return memchr::memchr(b'/', rest).unwrap_or(rest.len());
+        }
+        rest.len().min(ahead.trailing_zeros() as usize)
+    }
+}
+
 /// A path with no escape, doubled slash or dot segment, so that it is the same decoded or not, and
 /// at most its case and a trailing slash set it apart from its normal form. Nearly every path is.
 pub(super) struct Plain<'a> {
-    pub path: &'a [u8],
+    pub path: Split<'a>,
     pub has_capitals: bool,
 }
 
@@ -52,39 +99,33 @@ impl<'a> Plain<'a> {
         if target.first() != Some(&b'/') {
             return None;
         }
-        let (mut at, mut capitals) = (0, 0);
-        // The zeros past the end stop this, if nothing before them does.
+        let (mut at, mut capitals, mut all_slashes) = (0, 0, 0);
         let end = loop {
-            let lanes = match target[at..].first_chunk::<WINDOW>() {
-                Some(&bytes) => bytes.into(),
-                None => lanes(window(target, at)),
-            };
+            let (start, bytes) = window_around(target, at);
+            let lanes = bytes.into();
             let slashes = places_of(lanes, b'/');
+            all_slashes |= u64::from(slashes).unbounded_shl(start as u32);
+            // The bits above the window's count as odd, and so do the zeros after a short target.
             let odd = !places_between(lanes, b'&', b'~')
                 | places_of(lanes, b'?')
                 | slashes << 1 & (slashes | places_of(lanes, b'.'));
             let plain = odd.trailing_zeros() as usize;
             capitals |= places_between(lanes, b'A', b'Z') & (odd ^ (odd - 1));
-            if plain < WINDOW {
-                break at + plain;
+            if plain < WINDOW || start + WINDOW == target.len() {
+                break start + plain;
             }
-            // Windows overlap by a byte, so that each pair of bytes is within one.
+            // Windows overlap, so that each pair of bytes is within one.
             at += WINDOW - 1;
         };
-        let (path, rest) = target.split_at_checked(end)?;
+        let (bytes, rest) = target.split_at_checked(end)?;
+        let path = Split {
+            bytes,
+            slashes: all_slashes,
+        };
         let has_capitals = capitals != 0;
         rest.first()
             .is_none_or(|&next| may_have_query && next == b'?')
             .then_some(Self { path, has_capitals })
-    }
-
-    /// The normal form, but for its case.
-    #[inline(always)]
-    pub fn trimmed(&self) -> &'a [u8] {
-        match self.path {
-            [rest @ .., b'/'] if !rest.is_empty() => rest,
-            path => path,
-        }
     }
 }
 
@@ -153,9 +194,9 @@ mod tests {
         let mut count = 0;
         for _ in 0..100_000 {
             let mut target = vec![b'/'];
-            for _ in 0..random.usize(..50) {
-                let common = b"abcdefgh/./"[random.usize(..11)];
-                target.push(if random.u8(..20) == 0 {
+            for _ in 0..random.usize(..100) {
+                let common = b"abcdefghijklmnopqr/./"[random.usize(..21)];
+                target.push(if random.u8(..50) == 0 {
                     random.u8(..)
                 } else {
                     common
@@ -169,12 +210,24 @@ mod tests {
                 } else {
                     &target
                 };
-                assert_eq!(plain.path, path);
+                assert_eq!(plain.path.bytes, path);
+                for start in 0..=path.len() {
+                    let expected = path[start..]
+                        .iter()
+                        .take_while(|&&byte| byte != b'/')
+                        .count();
+                    let found =
+                        [plain.path, Split::new(path)].map(|split| split.segment_len(start));
+                    assert_eq!(found, [expected; 2]);
+                }
                 assert_eq!(plain.has_capitals, path.iter().any(u8::is_ascii_uppercase));
                 let mut encoded = PathBuffer::new();
                 encode(path, &mut encoded);
                 assert_eq!(*encoded, *path);
-                assert_eq!(normal(path), plain.trimmed().to_ascii_lowercase());
+                assert_eq!(
+                    normal(path),
+                    plain.path.trimmed().bytes.to_ascii_lowercase()
+                );
             }
         }
         assert!(count > 10_000);

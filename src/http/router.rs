@@ -4,13 +4,13 @@
 //! routing crates don't fit: a path whose host or method doesn't match must fall back to the next
 //! most specific path.
 
-use std::hash::{Hash, Hasher};
 use std::num::NonZeroU32;
 
 use ahash::AHashMap;
 
+use super::literals::Literals;
+use super::path::Split;
 use super::pattern::Segment;
-use super::words::{WINDOW, lanes, places_of, window};
 
 /// An index into a policy's rules.
 pub(super) type RuleIndex = usize;
@@ -27,9 +27,7 @@ pub(super) struct Asker<'a> {
 pub(super) struct Router {
     /// The root is first.
     nodes: Vec<Node>,
-    literals: AHashMap<Edge, NonZeroU32>,
-    /// Numbers the literal segments that do not fit in a window.
-    long_literals: AHashMap<Box<[u8]>, u64>,
+    literals: Literals,
     choices: Vec<ByHost>,
 }
 
@@ -55,35 +53,6 @@ enum Ending {
 
 const _: () = assert!(super::MAX_ROUTES < u16::MAX as usize);
 
-/// A literal segment below a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Edge {
-    /// The segment's bytes, or its number in `long_literals`.
-    text: [u64; 2],
-    len: u32,
-    parent: u32,
-}
-
-impl Hash for Edge {
-    #[inline(always)]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let [first, second] = self.text.map(u128::from);
-        state.write_u128(first ^ second << 64 ^ u128::from(self.parent) << 96);
-    }
-}
-
-/// The first `len` bytes of a window, for each `len`.
-static MASKS: [[u64; 2]; WINDOW] = {
-    let mut masks = [[0; 2]; WINDOW];
-    let mut len = 0;
-    while len < WINDOW {
-        let mask = (1_u128 << (8 * len)) - 1;
-        masks[len] = [mask as u64, (mask >> 64) as u64];
-        len += 1;
-    }
-    masks
-};
-
 #[derive(Debug, Default)]
 struct ByHost {
     /// `*.example.com` is kept as `.example.com`.
@@ -101,8 +70,7 @@ impl Default for Router {
     fn default() -> Self {
         Self {
             nodes: vec![Node::default()],
-            literals: AHashMap::new(),
-            long_literals: AHashMap::new(),
+            literals: Literals::default(),
             choices: Vec::new(),
         }
     }
@@ -122,9 +90,8 @@ impl Router {
             let unused = NonZeroU32::MIN.saturating_add(self.nodes.len() as u32 - 1);
             let child = match segment {
                 Segment::Literal(text) => {
-                    let edge = self.edge_for(index, text);
                     self.nodes[index as usize].has_literals = true;
-                    *self.literals.entry(edge).or_insert(unused)
+                    self.literals.get_or_insert(index, text, unused)
                 }
                 Segment::One => *self.nodes[index as usize].one.get_or_insert(unused),
                 Segment::Rest => break,
@@ -156,32 +123,15 @@ impl Router {
         Ok(())
     }
 
-    fn edge_for(&mut self, parent: u32, literal: &[u8]) -> Edge {
-        let text = if literal.len() < WINDOW {
-            window(literal, 0)
-        } else {
-            let unused = self.long_literals.len() as u64;
-            [
-                *self.long_literals.entry(literal.into()).or_insert(unused),
-                0,
-            ]
-        };
-        Edge {
-            text,
-            len: literal.len() as u32,
-            parent,
-        }
-    }
-
     #[inline(never)]
-    pub fn find(&self, path: &[u8], asker: &Asker) -> Option<RuleIndex> {
+    pub fn find(&self, path: Split, asker: &Asker) -> Option<RuleIndex> {
         self.find_inline(path, asker)
     }
 
     #[inline(always)]
-    pub fn find_inline(&self, path: &[u8], asker: &Asker) -> Option<RuleIndex> {
-        let start = match path {
-            [] | [b'/'] => path.len() + 1,
+    pub fn find_inline(&self, path: Split, asker: &Asker) -> Option<RuleIndex> {
+        let start = match path.bytes {
+            [] | [b'/'] => path.bytes.len() + 1,
             [b'/', ..] => 1,
             _ => 0,
         };
@@ -194,38 +144,39 @@ impl Router {
     fn descend(
         &self,
         mut index: u32,
-        path: &[u8],
+        path: Split,
         mut start: usize,
         asker: &Asker,
     ) -> Option<RuleIndex> {
         loop {
             let node = &self.nodes[index as usize];
-            let rest = || self.choose(node.rest, asker);
-            if start > path.len() {
-                return self.choose(node.exact, asker).or_else(rest);
+            if start > path.bytes.len() {
+                match self.choose(node.exact, asker) {
+                    None => return self.choose(node.rest, asker),
+                    found => return found,
+                }
             }
-            if !node.has_literals && node.one.is_none() {
-                return rest();
-            }
-            let bytes = window(path, start);
-            let len = segment_len(bytes, &path[start..]);
+            let len = path.segment_len(start);
             let mut literal = None;
             if node.has_literals {
-                literal = self.literal(index, bytes, &path[start..][..len]);
+                literal = self.literals.get(index, path.bytes, start, len);
             }
             let one = node.one.filter(|_| len > 0);
             start += len + 1;
-            match (literal, one, node.rest) {
-                (None, None, _) => return rest(),
+            let below = match (literal, one, node.rest) {
                 (Some(only), None, Ending::None) | (None, Some(only), Ending::None) => {
                     index = only.get();
+                    continue;
                 }
-                _ => {
-                    return self
-                        .try_each([literal, one], path, start, asker)
-                        .or_else(rest);
-                }
-            }
+                (None, None, _) => None,
+                _ => self.try_each([literal, one], path, start, asker),
+            };
+            // Not `or_else`, whose closure is set up on every turn of the loop.
+            return if below.is_some() {
+                below
+            } else {
+                self.choose(node.rest, asker)
+            };
         }
     }
 
@@ -233,28 +184,12 @@ impl Router {
     fn try_each(
         &self,
         children: [Option<NonZeroU32>; 2],
-        path: &[u8],
+        path: Split,
         start: usize,
         asker: &Asker,
     ) -> Option<RuleIndex> {
         let mut children = children.into_iter().flatten();
         children.find_map(|child| self.descend(child.get(), path, start, asker))
-    }
-
-    /// `bytes` is a window that starts with `segment`.
-    #[inline(always)]
-    fn literal(&self, parent: u32, bytes: [u64; 2], segment: &[u8]) -> Option<NonZeroU32> {
-        let text = match MASKS.get(segment.len()) {
-            Some(mask) => [bytes[0] & mask[0], bytes[1] & mask[1]],
-            None => [self.long_literal(segment)?, 0],
-        };
-        let len = segment.len() as u32;
-        self.literals.get(&Edge { text, len, parent }).copied()
-    }
-
-    #[inline(never)]
-    fn long_literal(&self, segment: &[u8]) -> Option<u64> {
-        self.long_literals.get(segment).copied()
     }
 
     #[inline(always)]
@@ -266,16 +201,6 @@ impl Router {
                 self.choices[usize::from(choice)].find(asker.host, asker.method)
             }
         }
-    }
-}
-
-/// The length of the segment that `rest` and its window `bytes` start with.
-#[inline(always)]
-fn segment_len(bytes: [u64; 2], rest: &[u8]) -> usize {
-    let slash = (places_of(lanes(bytes), b'/') | 1 << WINDOW).trailing_zeros() as usize;
-    match slash.min(rest.len()) {
-        WINDOW => memchr::memchr(b'/', rest).unwrap_or(rest.len()),
-        len => len,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::path::{self, PathBuffer, Plain};
+use super::path::{self, PathBuffer, Plain, Split};
 use super::pattern::Pattern;
 use super::router::{Asker, Router, RuleIndex};
 use super::{MAX_PATH_BYTES, Request};
@@ -55,10 +55,10 @@ impl Routes {
             method: request.method,
         };
         match Plain::of(request.path, !request.path_is_decoded) {
-            Some(plain) if plain.path.len() > MAX_PATH_BYTES => Err(PathTooLong),
+            Some(plain) if plain.path.bytes.len() > MAX_PATH_BYTES => Err(PathTooLong),
             Some(plain)
                 if plain.has_capitals
-                    || plain.trimmed().len() < plain.path.len()
+                    || plain.path.trimmed().bytes.len() < plain.path.bytes.len()
                     || self.routers_differ =>
             {
                 Ok(self.find_plain(&plain, &asker))
@@ -71,11 +71,11 @@ impl Routes {
     #[inline(never)]
     fn find_plain(&self, plain: &Plain, asker: &Asker) -> [Option<RuleIndex>; 2] {
         let mut lowered = PathBuffer::new();
-        let mut normalised = plain.trimmed();
+        let mut normalised = plain.path.trimmed();
         if plain.has_capitals {
-            lowered.extend_from_slice(normalised);
+            lowered.extend_from_slice(normalised.bytes);
             lowered.make_ascii_lowercase();
-            normalised = &lowered;
+            normalised = normalised.respelt(&lowered);
         }
         self.find_both(normalised, plain.path, asker)
     }
@@ -97,14 +97,14 @@ impl Routes {
         }
         let mut normalised = PathBuffer::new();
         path::normalise(as_sent, &mut normalised);
-        Ok(self.find_both(&normalised, as_sent, asker))
+        Ok(self.find_both(Split::new(&normalised), Split::new(as_sent), asker))
     }
 
     #[inline]
     fn find_both(
         &self,
-        normalised: &[u8],
-        as_sent: &[u8],
+        normalised: Split,
+        as_sent: Split,
         asker: &Asker,
     ) -> [Option<RuleIndex>; 2] {
         // One router for both readings stays warmer in the cache.

@@ -25,19 +25,22 @@ pub(super) enum Cover {
 impl Subject {
     #[inline(always)]
     pub fn of(rules: &Rules, request: &Request) -> Self {
-        let (client, forwarder_is_untrusted) = match rules.enabled {
-            true => rules.proxies.client(request),
-            false => (Hop::Unknown, false),
-        };
-        let cover = if !rules.enabled || rules.exempt.contains(client) {
-            Cover::Exempt
-        } else {
-            match rules.routes.find(request) {
-                Ok([normalised, as_sent]) => {
-                    Cover::Rules([normalised.or(rules.default), as_sent.or(rules.default)])
-                }
-                Err(PathTooLong) => Cover::PathTooLong,
+        if !rules.enabled {
+            return Self {
+                client: Hop::Unknown,
+                forwarder_is_untrusted: false,
+                cover: Cover::Exempt,
+            };
+        }
+        // The routes come first, so that the address is parsed while their memory is on its way.
+        let routes = rules.routes.find(request);
+        let (client, forwarder_is_untrusted) = rules.proxies.client(request);
+        let cover = match routes {
+            _ if rules.exempt.contains(client) => Cover::Exempt,
+            Ok([normalised, as_sent]) => {
+                Cover::Rules([normalised.or(rules.default), as_sent.or(rules.default)])
             }
+            Err(PathTooLong) => Cover::PathTooLong,
         };
         Self {
             client,

@@ -110,6 +110,8 @@ fn hint(line: &str, message: &str) -> &'static str {
             "; use straight quotes, not curly ones"
         }
         _ if line.contains('\u{a0}') => "; the line has a non-breaking space",
+        _ if line.contains('\r') => "; save the file with LF or CRLF line ends",
+        _ if line.starts_with("```") => "; remove the Markdown fence",
         "[route]" => "; write [[route]]",
         "[always]" => "; write [[always]]",
         "[[default]]" => "; write [default]",

@@ -21,7 +21,7 @@ pub(crate) fn word(text: &[u8], at: usize) -> u64 {
     bytes.unbounded_shr(8 * (at - start) as u32)
 }
 
-#[inline]
+#[inline(never)]
 fn short_word(text: &[u8]) -> u64 {
     let four = |bytes: &[u8; 4]| u64::from(u32::from_le_bytes(*bytes));
     match text.first_chunk().zip(text.last_chunk()) {
@@ -32,16 +32,30 @@ fn short_word(text: &[u8]) -> u64 {
     }
 }
 
-/// Two words from `at`.
+/// The same for two words.
 #[inline(always)]
 pub(super) fn window(text: &[u8], at: usize) -> [u64; 2] {
-    [word(text, at), word(text, at + 8)]
+    let (start, bytes) = window_around(text, at);
+    let bytes = u128::from_le_bytes(bytes).unbounded_shr(8 * (at - start) as u32);
+    [bytes as u64, (bytes >> 64) as u64]
 }
 
-/// A window's bytes, to be compared all at once.
+/// The bytes from `at`, or from earlier if the text ends too soon, and where they start. Zeros
+/// follow a text that is shorter than a window.
 #[inline(always)]
-pub(super) fn lanes(window: [u64; 2]) -> u8x16 {
-    wide::bytemuck::cast(window.map(u64::to_le))
+pub(super) fn window_around(text: &[u8], at: usize) -> (usize, [u8; WINDOW]) {
+    let Some(last) = text.len().checked_sub(WINDOW) else {
+        return (0, short_window(text).to_le_bytes());
+    };
+    let (start, mut bytes) = (at.min(last), [0; WINDOW]);
+    bytes.copy_from_slice(&text[start..start + WINDOW]);
+    (start, bytes)
+}
+
+/// Inlined into a loop, its set-up would be hoisted to where longer texts pay for it too.
+#[inline(never)]
+fn short_window(text: &[u8]) -> u128 {
+    u128::from(word(text, 0)) | u128::from(word(text, 8)) << 64
 }
 
 /// A bit for each lane that holds `byte`.
@@ -67,7 +81,8 @@ fn between(lanes: u8x16, low: u8, high: u8) -> u8x16 {
 pub(super) fn is_name(text: &[u8], lower_case: &[u8]) -> bool {
     text.len() == lower_case.len()
         && (0..text.len()).step_by(WINDOW).all(|at| {
-            let [given, wanted] = [text, lower_case].map(|text| lanes(window(text, at)));
+            let [given, wanted] =
+                [text, lower_case].map(|text| u8x16::new(window_around(text, at).1));
             let capitals = between(given, b'A', b'Z');
             (given | capitals & u8x16::splat(b'a' - b'A'))
                 .simd_eq(wanted)
@@ -98,8 +113,9 @@ mod tests {
         let all: Vec<u8> = (1..=40).collect();
         for (len, at) in (0..=40).flat_map(|len| (0..60).map(move |at| (len, at))) {
             let text = &all[..len];
-            let expected = std::array::from_fn(|index| *text.get(at + index).unwrap_or(&0));
-            assert_eq!(lanes(window(text, at)).to_array(), expected);
+            let expected: [u8; WINDOW] =
+                std::array::from_fn(|index| *text.get(at + index).unwrap_or(&0));
+            assert_eq!(window(text, at).map(u64::to_le_bytes).concat(), expected);
         }
     }
 }

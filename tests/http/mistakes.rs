@@ -72,6 +72,8 @@ fn in_a_rule() {
             ("rate = 10/s", 2, "text needs quotes"),
             ("rate = “10/s”", 2, "straight quotes"),
             ("rate\u{a0}= '10/s'", 2, "non-breaking space"),
+            ("rate = 1\rburst = 2", 2, "LF or CRLF"),
+            ("```", 2, "Markdown fence"),
             ("rate = '10/fortnight'", 2, "10/fortnight"),
             ("rate = '2,5/s'", 2, "2,5/s"),
             ("rate = nan", 2, "NaN"),
