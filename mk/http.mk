@@ -19,6 +19,7 @@ bench-policy:
 lint-fuzz:
 	rustfmt --check --edition 2024 fuzz/main.rs
 
+# Each parser keeps its corpus between runs, and a failing input is saved beside them.
 fuzz: packages
 	RUSTFLAGS='$(FUZZ_FLAGS)' cargo build --release --manifest-path fuzz/Cargo.toml \
 		--target $(FUZZ_TARGET) --target-dir $(FUZZ_DIR)

@@ -43,12 +43,7 @@ impl Loaded {
             .iter()
             .map(|rule| limiter.rule(&rule.name))
             .collect();
-        let shortcuts = rules
-            .rules
-            .iter()
-            .zip(&counters)
-            .map(|(rule, &counter)| Shortcut::new(&rules, rule, &lineages, counter))
-            .collect();
+        let shortcuts = Shortcut::for_each(&rules, &lineages, &counters);
         Self {
             rules,
             lineages,

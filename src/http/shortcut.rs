@@ -1,6 +1,7 @@
 //! The commonest decision, made without gathering operations: one enforced limit, on an IPv4
 //! address. It reaches the same bucket and the same verdict as the long way.
 
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
 use super::loaded::Loaded;
@@ -13,32 +14,40 @@ use crate::address::AddressKey;
 use crate::metrics::RuleId;
 use crate::{Limiter, Lineage, Terms};
 
-/// All that such a decision reads about its rule, in this order so that it spans two cache lines.
-#[repr(C, align(128))]
+/// What such a decision reads about its rule, kept small so that many rules stay in the cache.
 pub(super) struct Shortcut {
-    counter: RuleId,
     key_prefix: [u8; 8],
     cost: u64,
-    quota: usize,
-    lineage: Lineage,
+    quota: u32,
+    /// The first quota with an equal lineage, so that routes with one limit read one copy of it.
+    lineage: u32,
+    counter: RuleId,
 }
 
 impl Shortcut {
-    pub fn new(rules: &Rules, rule: &Rule, lineages: &[Lineage], counter: RuleId) -> Option<Self> {
-        let [limit] = &*rule.limits else { return None };
-        let is_alone = rules.rules[rules.first_always..]
-            .iter()
-            .all(|always| always.limits.is_empty());
-        let key = &limit.keys[0];
-        let fits =
-            is_alone && !rule.dry_run && limit.plans.is_empty() && key.sources() == [Source::Ip];
-        fits.then(|| Self {
-            counter,
-            key_prefix: key.prefix(rules.quotas[limit.quota].id),
-            cost: limit.cost,
-            quota: limit.quota,
-            lineage: lineages[limit.quota].clone(),
-        })
+    /// One for each rule, or `None` where its requests must go the long way.
+    pub fn for_each(rules: &Rules, lineages: &[Lineage], counters: &[RuleId]) -> Vec<Option<Self>> {
+        let always = &rules.rules[rules.first_always..];
+        let is_alone = always.iter().all(|rule| rule.limits.is_empty());
+        let mut first_with = HashMap::new();
+        let shortcut = |(rule, &counter): (&Rule, &RuleId)| {
+            let [limit] = &*rule.limits else { return None };
+            let key = &limit.keys[0];
+            let fits = is_alone
+                && !rule.dry_run
+                && limit.plans.is_empty()
+                && key.sources() == [Source::Ip];
+            let first = *first_with.entry(limit.limit).or_insert(limit.quota);
+            let is_equal = lineages[first] == lineages[limit.quota];
+            fits.then(|| Self {
+                key_prefix: key.prefix(rules.quotas[limit.quota].id),
+                cost: limit.cost,
+                quota: limit.quota as u32,
+                lineage: if is_equal { first } else { limit.quota } as u32,
+                counter,
+            })
+        };
+        rules.rules.iter().zip(counters).map(shortcut).collect()
     }
 
     /// Decides and counts, or returns `None` having done nothing.
@@ -62,7 +71,8 @@ impl Shortcut {
         key[..8].copy_from_slice(&shortcut.key_prefix);
         key[8..].copy_from_slice(&address.to_be_bytes());
         let cost = request.cost.unwrap_or(shortcut.cost);
-        let decision = limiter.check_under(&key, cost, Terms::Lineage(&shortcut.lineage));
+        let lineage = &loaded.lineages[shortcut.lineage as usize];
+        let decision = limiter.check_under(&key, cost, Terms::Lineage(lineage));
         let address = || Some(AddressKey::new(Ipv4Addr::from_bits(address).into(), 0));
         match decision.allowed {
             true => limiter.record_allowed(shortcut.counter),
@@ -70,7 +80,7 @@ impl Shortcut {
                 limiter.record_limited(shortcut.counter, |label| write_address(address(), label))
             }
         }
-        let quota = shortcut.quota;
+        let quota = shortcut.quota as usize;
         Some(Judgement::of_one(
             Reported {
                 rule,
