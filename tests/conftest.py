@@ -40,9 +40,7 @@ class Shell:
 def new_shell(tmp_path_factory):
     prefix = tmp_path_factory.mktemp("prefix")
     # The make that started these tests would pass its own variables and chatter on.
-    inherited = {
-        name: os.environ[name] for name in os.environ if not name.startswith("MAKE")
-    }
+    inherited = {name: os.environ[name] for name in os.environ if not name.startswith("MAKE")}
     environment = inherited | {
         "SPILE": str(CHECKOUT),
         "PREFIX": str(prefix),
@@ -83,9 +81,7 @@ def redis(tmp_path):
             "--save",
             "",
         ]
-        with subprocess.Popen(
-            command, cwd=tmp_path, stdout=subprocess.PIPE, text=True
-        ) as server:
+        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
             try:
                 if any("Ready to accept connections" in line for line in server.stdout):
                     yield Redis(f"redis://127.0.0.1:{port}", server.pid)

@@ -18,9 +18,7 @@ def test_every_block_is_used():
     assert {name for name in FILES if name not in used} == {"CMakeLists.txt"}
 
 
-@pytest.mark.parametrize(
-    "session", SESSIONS, ids=lambda session: session.split("\n")[0][2:30]
-)
+@pytest.mark.parametrize("session", SESSIONS, ids=lambda session: session.split("\n")[0][2:30])
 def test_a_session_prints_what_the_page_says(shell, redis, session):
     for name, text in FILES.items():
         (shell.folder / name).write_text(text)

@@ -13,16 +13,12 @@ def declared(shell):
 
 
 def test_the_library_exports_exactly_what_the_header_declares(shell, declared):
-    exported = shell(
-        'nm --dynamic --defined-only --format=just-symbols "$PREFIX"/lib/libspile.so'
-    )
+    exported = shell('nm --dynamic --defined-only --format=just-symbols "$PREFIX"/lib/libspile.so')
     assert set(exported.split()) == declared
 
 
 def test_every_function_is_given_bad_input(declared):
-    tests = "".join(
-        path.read_text() for path in Path(__file__).parent.glob("misuse/*.c")
-    )
+    tests = "".join(path.read_text() for path in Path(__file__).parent.glob("misuse/*.c"))
     assert declared - set(re.findall(r"\bspile_\w+", tests)) == set()
 
 

@@ -41,14 +41,10 @@ def user(shell):
 
 
 def test_pkg_config_links_the_shared_library_by_its_soname(user):
-    user(
-        'cc main.c $(pkg-config --cflags --libs spile) -Wl,-rpath,"$PREFIX"/lib -o main'
-    )
+    user('cc main.c $(pkg-config --cflags --libs spile) -Wl,-rpath,"$PREFIX"/lib -o main')
     assert user("./main") == "111110"
     assert "[libspile.so.1]" in user("readelf --dynamic main")
-    assert user('"$PREFIX"/bin/spile --version') == "spile " + user(
-        "pkg-config --modversion spile"
-    )
+    assert user('"$PREFIX"/bin/spile --version') == "spile " + user("pkg-config --modversion spile")
 
 
 def test_pkg_config_links_the_static_library(user):
@@ -58,9 +54,7 @@ def test_pkg_config_links_the_static_library(user):
 
 
 def test_cmake_finds_a_staged_install_that_has_been_moved(user):
-    user(
-        'umask 077; make -C "$SPILE" install DESTDIR="$PWD/stage" PREFIX="/opt/my tools"'
-    )
+    user('umask 077; make -C "$SPILE" install DESTDIR="$PWD/stage" PREFIX="/opt/my tools"')
     user('mv "stage/opt/my tools" "moved here"')
     assert user("find stage -type f; find 'moved here' ! -perm -o=r") == ""
     flags = user("PKG_CONFIG_PATH='moved here/lib/pkgconfig' pkg-config --cflags spile")

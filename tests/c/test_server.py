@@ -17,9 +17,7 @@ POLICY = (Path(__file__).parents[2] / "examples/c/spile.toml").read_text()
 def serving(new_shell):
     shell = new_shell()
     libraries = "$(pkg-config --cflags --libs spile libevent)"
-    shell(
-        f'cc -fsanitize=address $C_WARNINGS "$SPILE"/examples/c/server.c {libraries} -o server'
-    )
+    shell(f'cc -fsanitize=address $C_WARNINGS "$SPILE"/examples/c/server.c {libraries} -o server')
 
     @contextmanager
     def serve(policy):
@@ -49,9 +47,7 @@ def send(url, *options):
         "60",
     ]
     pipe = subprocess.PIPE
-    curl = subprocess.Popen(
-        [*command, *options, url], stdout=pipe, stderr=pipe, text=True
-    )
+    curl = subprocess.Popen([*command, *options, url], stdout=pipe, stderr=pipe, text=True)
     assert any(line.strip() == ">" for line in curl.stderr)
     return curl
 
@@ -86,9 +82,7 @@ def test_six_curls_give_five_200s_and_a_429(serving, redis, store):
         assert response["X-RateLimit-Replenish-Rate"] == "2"
         assert response["X-RateLimit-Requested-Tokens"] == "1"
     *allowed, denial = responses
-    assert {(each.get_payload(), each["Retry-After"]) for each in allowed} == {
-        ("Hello\n", None)
-    }
+    assert {(each.get_payload(), each["Retry-After"]) for each in allowed} == {("Hello\n", None)}
     assert denial.get_all("Content-Type") == ["application/json"]
     assert denial["Retry-After"] == "1"
     assert denial.get_payload() == '{"error":"rate limit exceeded","retryAfter":1}'
@@ -106,9 +100,7 @@ def test_the_method_the_path_and_the_headers_reach_the_policy(serving):
     with serving(policy) as server:
 
         def status(path, key, *options):
-            return receive(
-                send(server.url + path, "-H", f"X-API-Key: {key}", *options)
-            )[0]
+            return receive(send(server.url + path, "-H", f"X-API-Key: {key}", *options))[0]
 
         assert [status("orders?a", key, "-X", "POST") for key in "aab"] == [
             200,

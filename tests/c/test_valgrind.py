@@ -29,6 +29,4 @@ def test_under_valgrind(shell, redis, compiler, sources):
     shell(f'cc {BUILD} $(pkg-config --cflags spile) -c "$SPILE"/tests/c/check.c')
     libraries = "$(pkg-config --cflags --libs spile jansson)"
     shell(f'{compiler} {BUILD} "$SPILE"/tests/c/{sources} check.o {libraries} -o tests')
-    assert " 0 failed checks" in shell(
-        f'cd "$SPILE" && {VALGRIND} "$TEST_FOLDER"/tests'
-    )
+    assert " 0 failed checks" in shell(f'cd "$SPILE" && {VALGRIND} "$TEST_FOLDER"/tests')

@@ -20,9 +20,7 @@ def programs(new_shell):
     shell(f"cc $C_WARNINGS {sources}/client.c $(pkg-config --cflags --libs spile) -o c")
     # Go's cache does not see what pkg-config says, so a flag tells it about this install.
     shell.environment["CGO_CPPFLAGS"] = f"-I{shell.environment['PREFIX']}/include"
-    shell(
-        f'go -C {sources}/go vet; go -C {sources}/go build -buildvcs=false -o "$PWD"/go'
-    )
+    shell(f'go -C {sources}/go vet; go -C {sources}/go build -buildvcs=false -o "$PWD"/go')
     return [
         shell.folder / "c",
         shell.folder / "go",
@@ -32,9 +30,7 @@ def programs(new_shell):
 
 @pytest.fixture(params=["file", "redis"])
 def clients(request, shell, programs):
-    store = (
-        request.getfixturevalue("redis").url if request.param == "redis" else "./table"
-    )
+    store = request.getfixturevalue("redis").url if request.param == "redis" else "./table"
     with ExitStack() as running:
         # Nothing has made the table file yet, so they race to.
         started = [
