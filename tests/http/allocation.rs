@@ -82,8 +82,8 @@ fn whether_it_allows_or_denies() {
     let requests = requests.map(|fields| pack(0, 0, 0, fields));
     for style in ["x-ratelimit", "ietf"] {
         let policy = open(&format!("headers = '{style}'{EVERYTHING}"));
-        // SAFETY: the policy, the request and the verdict are all valid.
         let allowed = |request: &&Vec<u8>| {
+            // SAFETY: the policy, the request and the verdict are all valid.
             call(|verdict| unsafe {
                 spile_policy_decide_packed(
                     policy.0,

@@ -250,8 +250,6 @@ fn watching_survives_a_fork() {
     file.write("[default]\nrate = '3/day'");
     let mut status = -1;
     // SAFETY: `status` is valid for the call.
-    assert_eq!(
-        (unsafe { libc::waitpid(child, &mut status, 0) }, status),
-        (child, 0)
-    );
+    let waited = unsafe { libc::waitpid(child, &mut status, 0) };
+    assert_eq!((waited, status), (child, 0));
 }

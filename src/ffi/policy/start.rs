@@ -19,7 +19,7 @@ use crate::store::Pending;
 /// What a pending call was started for.
 enum Purpose {
     /// With the place in `calls` of the one that the handle holds.
-    Decision(Asked, usize),
+    Decision(Box<Asked>, usize),
     Adjustment,
 }
 
@@ -53,7 +53,7 @@ impl Call {
                 };
                 *handle = spile_pending::watch_through(mailbox, tag, call, |waker| {
                     let waker = after(asked.calls[1].as_mut(), waker);
-                    (waker, Box::new(Purpose::Decision(asked, place)))
+                    (waker, Box::new(Purpose::Decision(Box::new(asked), place)))
                 });
                 Ok(())
             })
@@ -209,7 +209,7 @@ pub unsafe extern "C" fn spile_policy_finish(
             Purpose::Adjustment => policy.finish_adjustment(call),
             Purpose::Decision(mut asked, place) => {
                 asked.calls[place] = Some(call);
-                verdict?.fill(policy, &policy.finish(asked));
+                verdict?.fill(policy, &policy.finish(*asked));
             }
         }
         Ok(())
