@@ -8,7 +8,6 @@ C_COMPILE = $(CC) -std=gnu11 -O2 -g $(C_WARNINGS) -Iinclude
 C_LINK = -L$(OUT) -lspile -Wl,-rpath,"$(abspath $(OUT))" -pthread
 C_SOURCES = include/spile.hpp \
 	$(shell find benches/c examples/c tests/c tests/together -name '*.[ch]' -o -name '*.[ch]pp')
-C_SCRIPTS := tests/conftest.py tests/c tests/together
 C_PYTEST = PROFILE=$(PROFILE) C_WARNINGS="$(C_WARNINGS)" $(PYTHON_ENV) $(PYTHON_VENV)/bin/pytest --quiet
 
 .PHONY: demo demo-packages c-tools lint-c test-c test-together bench-c
@@ -25,11 +24,9 @@ demo-packages:
 c-tools: packages
 	@$(MAKE) --silent $(PYTHON_VENV)/installed
 
-lint-c: c-tools
+lint-c: packages
 	clang-format --dry-run --Werror $(C_SOURCES)
 	$(C_COMPILE) -fsyntax-only benches/c/*.c
-	$(PYTHON_VENV)/bin/ruff check --config bindings/python/pyproject.toml $(C_SCRIPTS)
-	$(PYTHON_VENV)/bin/ruff format --check --config bindings/python/pyproject.toml $(C_SCRIPTS)
 	test -z "$$(gofmt -d tests/together | tee /dev/stderr)"
 
 test-c: c-tools build
