@@ -7,7 +7,7 @@ use spile::{Limiter, WhenFull};
 use crate::{MS, SECOND, THREADS, alone, grants, limit, manual, on_threads};
 
 /// Shares `keys` out among the threads, and counts the grants.
-pub fn grants_on_threads(limiter: &Limiter, keys: Range<u64>) -> u64 {
+fn grants_on_threads(limiter: &Limiter, keys: Range<u64>) -> u64 {
     on_threads(|number| {
         grants(
             limiter,

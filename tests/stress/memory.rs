@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use spile::{Bucket, Decision, Limiter, memory_size};
 
-use crate::capacity::grants_on_threads;
-use crate::{alone, limit, manual};
+use crate::{alone, grants, limit, manual};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -82,9 +81,9 @@ fn memory_stays_flat_through_a_flood() {
     let _alone = alone();
     const CAPACITY: u64 = 200_000;
     let limiter = manual(limit("1/min", 5), CAPACITY).build().unwrap();
-    grants_on_threads(&limiter, 0..2 * CAPACITY);
+    grants(&limiter, 0..2 * CAPACITY);
     let when_full = bytes_of("VmRSS:");
-    grants_on_threads(&limiter, 2 * CAPACITY..12 * CAPACITY);
+    grants(&limiter, 2 * CAPACITY..12 * CAPACITY);
     // One byte for each key of the flood would show.
     assert!(bytes_of("VmRSS:") < when_full + 10 * CAPACITY);
 }
