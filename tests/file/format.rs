@@ -139,7 +139,7 @@ fn damage(bytes: &mut [u8], rng: &mut fastrand::Rng) {
             2 => own ^ CLAIMED,
             3 => neighbour,
             4 => neighbour | CLAIMED,
-            5 => word(bytes, index ^ 8 * rng.usize(..words / 8)),
+            5 => word(bytes, index ^ (8 * rng.usize(..words / 8))),
             _ => rng.choice([0, u64::MAX, !CLAIMED]).unwrap(),
         };
         bytes.as_chunks_mut().0[index] = damaged.to_le_bytes();
