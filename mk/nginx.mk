@@ -27,8 +27,9 @@ nginx: packages library $(NGINX_TREE)/objs/Makefile
 lint-nginx: $(PYTHON_VENV)/installed
 	cd bindings/nginx && $(PYTHON_VENV)/bin/ruff check && $(PYTHON_VENV)/bin/ruff format --check
 
-test-nginx: nginx $(PYTHON_VENV)/installed
-	cd bindings/nginx && $(PYTHON_ENV) $(PYTHON_VENV)/bin/pytest --quiet
+test-nginx: nginx command $(PYTHON_VENV)/installed
+	cd bindings/nginx && $(PYTHON_ENV) SPILE_COMMAND=$(CURDIR)/$(OUT)/spile \
+		$(PYTHON_VENV)/bin/pytest --quiet
 
 bench-nginx: nginx $(PYTHON_VENV)/installed
 	cd bindings/nginx && PYTHONPATH=tests $(PYTHON_VENV)/bin/python bench.py $(ROWS)

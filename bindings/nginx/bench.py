@@ -9,6 +9,7 @@ difference between a contender's turn and the unlimited turn of the same round.
 import os
 import random
 import re
+import signal
 import socket
 import statistics
 import sys
@@ -16,7 +17,7 @@ import sys
 from servers import Nginx, read_process
 
 CONNECTIONS = 100
-ROUNDS = 200
+ROUNDS = 150
 REPEATS = 5
 WARMING_BATCH = 200
 LOCATIONS = {
@@ -155,6 +156,8 @@ def measure(size: str, keys: int, goals: tuple[str, str]) -> None:
 
 
 if __name__ == "__main__":
+    # nginx is a daemon, and would outlive a run that was cut short.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for size, keys, goals in [("1k", 1000, ("-", "-")), ("1m", 1_000_000, ("5", "2"))]:
         rows = [
             f"nginx-{size}-{end}" for end in ["headers-off", "headers-on", "memory"]

@@ -18,6 +18,7 @@ from string import Template
 ROOT = Path(__file__).resolve().parents[3]
 NGINX = os.environ.get("NGINX_BINARY", "/usr/sbin/nginx")
 MODULE = os.environ.get("NGINX_MODULE", ROOT / "target/nginx/ngx_http_spile_module.so")
+COMMAND = os.environ.get("SPILE_COMMAND", ROOT / "target/release/spile")
 PATIENCE_SECONDS = int(os.environ.get("PATIENCE_SECONDS", "60"))
 
 

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from clients import steady_load
-from servers import children, read_process, wait_until
+from servers import COMMAND, children, read_process, wait_until
 
 IN_FILE = "spile_zone api rate=1/day burst=5 store=table capacity=1000; spile api;"
 
@@ -168,6 +168,27 @@ print(limiter.check("127.0.0.1").remaining)"""
     assert subprocess.check_output([sys.executable, "-c", program]) == b"3\n"
     assert other_nginx.remaining() == 2
     assert nginx.remaining() == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "client"),
+    [("", ["127.0.0.1"]), ("key=$http_x fallback=ip", ["--escaped", r"\x00127.0.0.1"])],
+)
+def test_the_command_resets_a_client(nginx, key, client):
+    nginx.start(IN_FILE.replace("store=", f"{key} store="))
+    assert nginx.grants() == 5
+    zone = [
+        "--store",
+        nginx.folder / "table",
+        "--name",
+        "api",
+        "--rate",
+        "1/day",
+        "--burst",
+        "5",
+    ]
+    subprocess.run([COMMAND, "reset", *client, *zone], check=True)
+    assert nginx.grants() == 5
 
 
 def test_a_file_is_private_unless_a_group_is_named(nginx):
