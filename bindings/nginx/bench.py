@@ -56,12 +56,9 @@ def expect_grants(connection: socket.socket, count: int) -> bytes:
 class Bench:
     def __init__(self, nginx: Nginx, keys: int) -> None:
         server = "".join(
-            f"location = /{name} {{ {limits} empty_gif; }}"
-            for name, limits in LOCATIONS.items()
+            f"location = /{name} {{ {limits} empty_gif; }}" for name, limits in LOCATIONS.items()
         )
-        self.nginx = nginx.start(
-            ZONES, server + "location = /status { spile_metrics; }", workers=1
-        )
+        self.nginx = nginx.start(ZONES, server + "location = /status { spile_metrics; }", workers=1)
         (self.worker,) = nginx.workers()
         # On one core, with neither preempting the other, a turn has one wake-up and the worker's
         # account is up to date whenever the client reads it.
@@ -72,17 +69,13 @@ class Bench:
         self.connections = [nginx.connect().socket for _ in range(CONNECTIONS)]
         self.random = random.Random(keys)
         numbers = self.random.sample(range(1 << 24, 224 << 24), keys)
-        self.addresses = [
-            socket.inet_ntoa(each.to_bytes(4, "big")).encode() for each in numbers
-        ]
+        self.addresses = [socket.inet_ntoa(each.to_bytes(4, "big")).encode() for each in numbers]
         self.charged = 0
 
     def warm(self) -> None:
         for first in range(0, len(self.addresses), WARMING_BATCH):
             batch = self.addresses[first : first + WARMING_BATCH]
-            self.connections[0].sendall(
-                b"".join(request("warm", address) for address in batch)
-            )
+            self.connections[0].sendall(b"".join(request("warm", address) for address in batch))
             expect_grants(self.connections[0], len(batch))
             self.charged += len(batch)
 
@@ -95,9 +88,7 @@ class Bench:
         for connection, address in zip(self.connections, addresses, strict=True):
             connection.sendall(request(location, address))
         for connection in self.connections:
-            assert (b"X-RateLimit" in expect_grants(connection, 1)) == (
-                location == "full"
-            )
+            assert (b"X-RateLimit" in expect_grants(connection, 1)) == (location == "full")
         self.charged += CONNECTIONS * (location in ("bare", "full"))
         return (self.cpu_ns() - before) / CONNECTIONS
 
@@ -107,20 +98,14 @@ class Bench:
         for _ in range(ROUNDS):
             self.random.shuffle(order)
             times = {location: self.turn(location) for location in order}
-            rounds.append(
-                {name: times[name] - times["none"] * (name != "none") for name in order}
-            )
-        return {
-            name: statistics.median(each[name] for each in rounds) for name in order
-        }
+            rounds.append({name: times[name] - times["none"] * (name != "none") for name in order})
+        return {name: statistics.median(each[name] for each in rounds) for name in order}
 
     def resident_bytes(self) -> list[int]:
         """Of the two largest shared mappings: spile's zone, and then limit_req's."""
         pattern = r" rw-s .*\nSize: +(\d+) kB\n(?:.*\n)*?Rss: +(\d+) kB"
         found = re.findall(pattern, read_process(self.worker, "smaps"))
-        return [
-            rss * 1024 for _, rss in sorted((int(a), int(b)) for a, b in found)[-2:]
-        ]
+        return [rss * 1024 for _, rss in sorted((int(a), int(b)) for a, b in found)[-2:]]
 
     def check_count(self) -> None:
         counted = self.nginx.request("/status?format=json").json()
@@ -134,9 +119,7 @@ def measure(size: str, keys: int, goals: tuple[str, str]) -> None:
         repeats = [bench.added_ns() for _ in range(REPEATS)]
         ours, peer = bench.resident_bytes()
         bench.check_count()
-    figures = {
-        name: sorted(round(each[name]) for each in repeats) for name in repeats[0]
-    }
+    figures = {name: sorted(round(each[name]) for each in repeats) for name in repeats[0]}
     print(f"nginx, {keys:,} keys, ns in each repeat: {figures}", file=sys.stderr)
     median = {name: statistics.median(each) for name, each in figures.items()}
     for headers, location, goal in [
@@ -159,8 +142,6 @@ if __name__ == "__main__":
     # nginx is a daemon, and would outlive a run that was cut short.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for size, keys, goals in [("1k", 1000, ("-", "-")), ("1m", 1_000_000, ("5", "2"))]:
-        rows = [
-            f"nginx-{size}-{end}" for end in ["headers-off", "headers-on", "memory"]
-        ]
+        rows = [f"nginx-{size}-{end}" for end in ["headers-off", "headers-on", "memory"]]
         if any(wanted in row for wanted in sys.argv[1:] or [""] for row in rows):
             measure(size, keys, goals)

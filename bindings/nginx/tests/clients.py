@@ -15,9 +15,7 @@ from servers import PATIENCE_SECONDS
 def wrk(nginx, seconds):
     """How many responses wrk saw, and how many of them were grants."""
     command = ["wrk", "-t2", "-c32", f"-d{seconds}s", f"--timeout={PATIENCE_SECONDS}s"]
-    report = subprocess.check_output(
-        [*command, f"http://127.0.0.1:{nginx.port}/"], text=True
-    )
+    report = subprocess.check_output([*command, f"http://127.0.0.1:{nginx.port}/"], text=True)
     assert "Socket errors" not in report
     total = int(re.search(r"(\d+) requests in", report)[1])
     refused = re.search(r"Non-2xx or 3xx responses: (\d+)", report)
@@ -30,9 +28,7 @@ def flood(nginx, paths, clients=16, each=100):
     def client(number):
         path = paths[number % len(paths)]
         with nginx.connect() as connection:
-            return Counter(
-                (path, connection.send(path).receive().status) for _ in range(each)
-            )
+            return Counter((path, connection.send(path).receive().status) for _ in range(each))
 
     with ThreadPoolExecutor(clients) as pool:
         return sum(pool.map(client, range(clients)), Counter())
@@ -64,9 +60,7 @@ class Http2:
     END_STREAM, END_HEADERS = 1, 4
 
     def __init__(self, nginx):
-        self.socket = socket.create_connection(
-            ("127.0.0.1", nginx.port), PATIENCE_SECONDS
-        )
+        self.socket = socket.create_connection(("127.0.0.1", nginx.port), PATIENCE_SECONDS)
         self.reader = self.socket.makefile("rb")
         self.last_stream = -1
         self.socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
@@ -80,9 +74,7 @@ class Http2:
         self.socket.close()
 
     def send_frame(self, kind, flags, stream, payload):
-        head = len(payload).to_bytes(3, "big") + struct.pack(
-            ">BBI", kind, flags, stream
-        )
+        head = len(payload).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream)
         self.socket.sendall(head + payload)
 
     def open_stream(self, method, path, flags):
@@ -92,13 +84,9 @@ class Http2:
             ":authority": "localhost",
             ":path": path,
         }
-        block = "".join(
-            f"\0{len(name):c}{name}{len(v):c}{v}" for name, v in fields.items()
-        )
+        block = "".join(f"\0{len(name):c}{name}{len(v):c}{v}" for name, v in fields.items())
         self.last_stream += 2
-        self.send_frame(
-            self.HEADERS, flags | self.END_HEADERS, self.last_stream, block.encode()
-        )
+        self.send_frame(self.HEADERS, flags | self.END_HEADERS, self.last_stream, block.encode())
         return self.last_stream
 
     def get(self, path):

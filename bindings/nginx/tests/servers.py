@@ -76,9 +76,7 @@ def is_running(pid):
 
 
 def children(pid):
-    listing = subprocess.run(
-        ["pgrep", "-P", str(pid)], capture_output=True, text=True, check=False
-    )
+    listing = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True, check=False)
     return {child for child in map(int, listing.stdout.split()) if is_running(child)}
 
 
@@ -96,9 +94,7 @@ class Connection:
     """Sends requests byte for byte as they are given."""
 
     def __init__(self, port, source="127.0.0.1"):
-        self.socket = socket.create_connection(
-            ("127.0.0.1", port), PATIENCE_SECONDS, (source, 0)
-        )
+        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS, (source, 0))
         self.method = "GET"
 
     def __enter__(self):
@@ -152,9 +148,7 @@ class Nginx:
             shutil.rmtree(self.folder)
         alerts = re.findall(r".*\[(?:emerg|alert|crit)\].*", log)
         if self.expected_alerts:
-            alerts = [
-                line for line in alerts if not re.search(self.expected_alerts, line)
-            ]
+            alerts = [line for line in alerts if not re.search(self.expected_alerts, line)]
         assert alerts == []
 
     def write(self, name, text):
@@ -168,9 +162,7 @@ class Nginx:
         if "access_log" not in http:
             http = "access_log off; " + http
         parts = {"http": http, "server": server, "main": main, "listen": listen}
-        text = Placeholders(FRAME).safe_substitute(
-            parts, module=MODULE, workers=workers
-        )
+        text = Placeholders(FRAME).safe_substitute(parts, module=MODULE, workers=workers)
         self.write(
             "nginx.conf",
             Placeholders(text).safe_substitute(port=self.port, folder=self.folder),
@@ -227,9 +219,7 @@ class Nginx:
             self.configure(*sections, **options)
         old = self.workers()
         os.kill(self.masters[-1], signal.SIGHUP)
-        wait_until(
-            lambda: not (new := self.workers()) & old and len(new) == self.worker_count
-        )
+        wait_until(lambda: not (new := self.workers()) & old and len(new) == self.worker_count)
 
     def upgrade(self):
         old = self.masters[-1]
@@ -261,9 +251,7 @@ class Nginx:
     def connect(self, source="127.0.0.1"):
         return Connection(self.port, source)
 
-    def request(
-        self, path="/", headers=(), *, source="127.0.0.1", peer=None, **details
-    ):
+    def request(self, path="/", headers=(), *, source="127.0.0.1", peer=None, **details):
         with self.connect(source) as connection:
             if peer:
                 connection.claim_peer(peer)
@@ -313,9 +301,7 @@ class Redis:
 
     def command(self, *words):
         command = ["redis-cli", "-h", "127.0.0.1", "-p", str(self.port), *words]
-        return subprocess.run(
-            command, capture_output=True, text=True, check=False
-        ).stdout.strip()
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
 
     @contextlib.contextmanager
     def frozen(self):

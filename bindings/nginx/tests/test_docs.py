@@ -6,29 +6,22 @@ import re
 from collections import Counter
 
 import pytest
-
 from servers import ROOT
 
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 BLOCKS = [
     pytest.param(block, id=f"{page.name}-{number}")
     for page in PAGES
-    for number, block in enumerate(
-        re.findall(r"(?s)```nginx\n(.*?)```", page.read_text())
-    )
+    for number, block in enumerate(re.findall(r"(?s)```nginx\n(.*?)```", page.read_text()))
 ]
 MANUAL = (ROOT / "docs/nginx.md").read_text()
-TRANSLATIONS = re.findall(
-    r"\| `(limit_req .*;)` \| `(spile .*;)` \| (\d+) \| (\d+) \|", MANUAL
-)
+TRANSLATIONS = re.findall(r"\| `(limit_req .*;)` \| `(spile .*;)` \| (\d+) \| (\d+) \|", MANUAL)
 TOP_LEVEL_LOCATION = r"(?m)^location .*\}.*$|^location .*\n(?:.*\n)*?\}"
 
 
 def localize(block, nginx, redis):
     """Points a block at this test's own files and servers, as `http` and `server` lines."""
-    nginx.write(
-        "spile.toml", 'store = "policy-table"\ndefault = { rate = "1/day", burst = 3 }'
-    )
+    nginx.write("spile.toml", 'store = "policy-table"\ndefault = { rate = "1/day", burst = 3 }')
     for pattern, ours in [
         (r"(?m)^(load_module .*|events \{\})$", ""),
         (r"(?ms)^http \{(.*)^\}", r"\1"),
@@ -46,9 +39,7 @@ def localize(block, nginx, redis):
 
 def block_with(text):
     (block,) = [
-        each.values[0]
-        for each in BLOCKS
-        if text in each.values[0] and "nginx.md" in each.id
+        each.values[0] for each in BLOCKS if text in each.values[0] and "nginx.md" in each.id
     ]
     return block
 
@@ -76,18 +67,14 @@ def test_the_example_with_an_error_page(nginx, redis):
     nginx.start(*localize(block_with("@busy").replace("5r/s", "1r/h"), nginx, redis))
     assert nginx.grants() == 50
     refused = nginx.request()
-    assert (
-        refused.body.decode() == f"Try again in {refused.headers['Retry-After']} s.\n"
-    )
+    assert refused.body.decode() == f"Try again in {refused.headers['Retry-After']} s.\n"
 
 
 def test_the_translations_decide_as_limit_req_does(nginx):
     """Both run 600 times slower than in the docs, and as dry runs, so that timing plays no part."""
 
     def slowly(lines):
-        lines = re.sub(
-            r"max_wait=(\d+)", lambda wait: f"max_wait={int(wait[1]) * 600}", lines
-        )
+        lines = re.sub(r"max_wait=(\d+)", lambda wait: f"max_wait={int(wait[1]) * 600}", lines)
         return lines.replace("10r/s", "1r/m")
 
     assert len(TRANSLATIONS) == 4
@@ -100,13 +87,8 @@ def test_the_translations_decide_as_limit_req_does(nginx):
         ),
     )
     for number, (_, _, at_once, delayed) in enumerate(TRANSLATIONS):
-        responses = [
-            nginx.request(f"/{number}", source=f"127.0.1.{number + 1}")
-            for _ in range(25)
-        ]
-        old, new = zip(
-            *(each.headers["Seen"].split() for each in responses), strict=True
-        )
+        responses = [nginx.request(f"/{number}", source=f"127.0.1.{number + 1}") for _ in range(25)]
+        old, new = zip(*(each.headers["Seen"].split() for each in responses), strict=True)
         assert old == new
         counts = Counter(new)
         assert (counts["PASSED"], counts["DELAYED_DRY_RUN"]) == (

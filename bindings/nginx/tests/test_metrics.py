@@ -12,17 +12,12 @@ def figures(nginx):
 
 
 def counts(nginx):
-    return {
-        rule["name"]: (rule["allowed"], rule["limited"])
-        for rule in figures(nginx)["rules"]
-    }
+    return {rule["name"]: (rule["allowed"], rule["limited"]) for rule in figures(nginx)["rules"]}
 
 
 def test_nothing_is_served_unless_asked_for(nginx, limit):
     nginx.start(limit("1/day", 9))
-    assert {
-        nginx.request(path).status for path in ["/status", "/metrics", "/spile"]
-    } == {404}
+    assert {nginx.request(path).status for path in ["/status", "/metrics", "/spile"]} == {404}
 
 
 def test_counters_equal_the_responses_of_four_workers_over_a_reload(nginx, limit):
@@ -40,9 +35,7 @@ def test_counters_equal_the_responses_of_four_workers_over_a_reload(nginx, limit
 
 
 def test_a_request_counts_once_among_zones_and_policies(nginx):
-    nginx.write(
-        "spile.toml", 'store = "table"\ndefault = { rate = "1/day", burst = 1 }'
-    )
+    nginx.write("spile.toml", 'store = "table"\ndefault = { rate = "1/day", burst = 1 }')
     nginx.start(
         """spile_zone wide rate=1/day burst=9; spile_zone narrow rate=1/day burst=2;
         spile_zone trial rate=1/day burst=1;""",
@@ -99,9 +92,7 @@ def test_the_client_chooses_the_format(nginx):
 
 
 def test_the_page_warns_of_a_failing_store(nginx, redis):
-    nginx.start(
-        f"spile_zone api rate=1/day burst=9 store={redis.url}; spile api;", STATUS
-    )
+    nginx.start(f"spile_zone api rate=1/day burst=9 store={redis.url}; spile api;", STATUS)
     redis.stop()
     assert nginx.statuses(3) == [200] * 3
     report = figures(nginx)

@@ -3,7 +3,6 @@
 import subprocess
 
 import pytest
-
 from servers import MODULE
 
 ZONE = "spile_zone api rate=1/s burst=5 capacity=9"
@@ -65,9 +64,7 @@ MISTAKES = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("lines", "cause"), MISTAKES, ids=[cause for _, cause in MISTAKES]
-)
+@pytest.mark.parametrize(("lines", "cause"), MISTAKES, ids=[cause for _, cause in MISTAKES])
 def test_mistake(nginx, lines, cause):
     nginx.expected_alerts = "."
     for name, text in POLICIES.items():
@@ -88,9 +85,7 @@ def test_an_unverified_user_gets_a_warning(nginx):
 
 
 def test_the_module_exports_only_what_nginx_looks_up():
-    listing = subprocess.check_output(
-        ["nm", "-Dj", "--defined-only", MODULE], text=True
-    )
+    listing = subprocess.check_output(["nm", "-Dj", "--defined-only", MODULE], text=True)
     assert set(listing.split()) == {
         "ngx_modules",
         "ngx_module_names",

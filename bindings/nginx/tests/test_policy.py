@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 import pytest
-
 from servers import ROOT, read_process, wait_until
 
 CASES = json.loads((ROOT / "tests/cases/http.json").read_text())
@@ -29,9 +28,7 @@ def play(nginx, requests):
         if at:
             time.sleep(max(0, start + at - time.monotonic()))
         due = time.monotonic() if start is None else start + at
-        claims = [
-            (f"X-{name}", step[name]) for name in ["user", "plan"] if name in step
-        ]
+        claims = [(f"X-{name}", step[name]) for name in ["user", "plan"] if name in step]
         response = nginx.request(
             step.get("path", "/"),
             step.get("headers", []) + claims,
@@ -93,9 +90,7 @@ def test_a_key_is_found_among_many_headers_cookies_and_parameters(nginx):
 
 
 def test_a_variable_replaces_the_cost(nginx):
-    nginx.write(
-        "spile.toml", TABLE + '[default]\nrate = "1/day"\nburst = 10\ncost = 2\n'
-    )
+    nginx.write("spile.toml", TABLE + '[default]\nrate = "1/day"\nburst = 10\ncost = 2\n')
     nginx.start("spile_policy spile.toml cost=$arg_n;")
     assert [nginx.remaining(path) for path in ["/", "/?n=3", "/?n=0"]] == [8, 5, 5]
 
@@ -120,9 +115,7 @@ def test_a_location_can_have_a_zone_or_a_policy_of_its_own(nginx):
 
 
 def test_with_no_store_workers_share_a_table_that_outlives_a_restart(nginx):
-    nginx.write(
-        "spile.toml", 'capacity = 1000\n[default]\nrate = "1/day"\nburst = 20\n'
-    )
+    nginx.write("spile.toml", 'capacity = 1000\n[default]\nrate = "1/day"\nburst = 20\n')
     nginx.start("spile_policy spile.toml;")
     table = Path(re.search(r"/\S+\.table", read_process(nginx.masters[-1], "maps"))[0])
     try:

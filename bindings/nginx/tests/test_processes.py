@@ -8,16 +8,13 @@ import sys
 from collections import Counter
 
 import pytest
-
 from clients import steady_load
 from servers import COMMAND, children, read_process, wait_until
 
 IN_FILE = "spile_zone api rate=1/day burst=5 store=table capacity=1000; spile api;"
 
 
-@pytest.mark.parametrize(
-    "limits", [[("1/day", 20)] * 3, [("2/day", 20), ("1/h", 9), ("1/day", 5)]]
-)
+@pytest.mark.parametrize("limits", [[("1/day", 20)] * 3, [("2/day", 20), ("1/h", 9), ("1/day", 5)]])
 def test_reloads_under_load_drop_nothing_and_forgive_nothing(nginx, limit, limits):
     server = "location /off { spile off; empty_gif; }"
     nginx.start(limit("1/day", 20), server)
@@ -45,9 +42,7 @@ def test_each_location_and_plan_carries_its_own_spent_tokens_over(nginx):
     location = "location {} {{ spile api {}; empty_gif; }}"
     nginx.start(
         zone.format("1/day", 4),
-        "".join(
-            map(location.format, ["/", "/raised", "/old"], ["", "burst=6", "burst=9"])
-        ),
+        "".join(map(location.format, ["/", "/raised", "/old"], ["", "burst=6", "burst=9"])),
     )
     assert [nginx.grants(path) for path in ["/", "/?plan=pro", "/raised", "/old"]] == [
         2,
@@ -57,9 +52,7 @@ def test_each_location_and_plan_carries_its_own_spent_tokens_over(nginx):
     ]
     nginx.reload(
         zone.format("2/day", 5) + "spile_plan api new rate=2/day burst=3;",
-        "".join(
-            map(location.format, ["/moved", "/raised", "/"], ["burst=9", "burst=8", ""])
-        ),
+        "".join(map(location.format, ["/moved", "/raised", "/"], ["burst=9", "burst=8", ""])),
     )
     paths = ["/", "/?plan=pro", "/?plan=new", "/raised", "/moved"]
     assert [nginx.grants(path) for path in paths] == [0, 1, 1, 2, 0]
@@ -120,9 +113,7 @@ def test_a_stopped_or_killed_worker_stalls_no_other(nginx):
         listen="",
     )
     url = f"http://127.0.0.1:{nginx.port}/"
-    with subprocess.Popen(
-        ["wrk", "-t1", "-c64", "-d10m", url], stdout=subprocess.DEVNULL
-    ) as load:
+    with subprocess.Popen(["wrk", "-t1", "-c64", "-d10m", url], stdout=subprocess.DEVNULL) as load:
         try:
             wait_until(lambda: nginx.request().status == 429)
             for turn in range(5):
@@ -134,10 +125,7 @@ def test_a_stopped_or_killed_worker_stalls_no_other(nginx):
                 for pid in victims:
                     os.kill(pid, signal.SIGKILL if turn % 2 else signal.SIGCONT)
                 wait_until(
-                    lambda: (
-                        len(now := nginx.workers()) == 4
-                        and not any(map(is_stopped, now))
-                    )
+                    lambda: len(now := nginx.workers()) == 4 and not any(map(is_stopped, now))
                 )
         finally:
             load.kill()
@@ -193,20 +181,14 @@ def test_the_command_resets_a_client(nginx, key, client):
 
 def test_a_file_is_private_unless_a_group_is_named(nginx):
     group = grp.getgrgid(os.getgid()).gr_name
-    nginx.start(
-        f"{IN_FILE} spile_zone b rate=1/s burst=1 capacity=9 store=shared group={group};"
-    )
-    modes = [
-        (nginx.folder / name).stat().st_mode & 0o777 for name in ["table", "shared"]
-    ]
+    nginx.start(f"{IN_FILE} spile_zone b rate=1/s burst=1 capacity=9 store=shared group={group};")
+    modes = [(nginx.folder / name).stat().st_mode & 0o777 for name in ["table", "shared"]]
     assert modes == [0o600, 0o660]
 
 
 def test_testing_the_configuration_leaves_no_file_and_resets_no_bucket(nginx):
     assert (
-        nginx.configure(IN_FILE + "spile_zone b rate=1/s burst=1 store=table;")
-        .run("-t")
-        .returncode
+        nginx.configure(IN_FILE + "spile_zone b rate=1/s burst=1 store=table;").run("-t").returncode
         == 0
     )
     assert not (nginx.folder / "table").exists()

@@ -4,7 +4,6 @@ import select
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
 from clients import Http2, flood
 from servers import wait_until
 
@@ -42,15 +41,11 @@ def test_two_instances_admit_the_burst_between_them_and_outlive_redis(
     redis.stop()
     for server in both:
         assert server.grants() == 0, "an outage hands nobody a new burst"
-        assert server.grants(source="127.0.0.2") == 60, (
-            "the workers share this host's table"
-        )
+        assert server.grants(source="127.0.0.2") == 60, "the workers share this host's table"
         assert 1 <= len(server.await_lines("the store failed")) < 30
 
     redis.start()
-    wait_until(
-        lambda: nginx.request(source="127.0.0.3") and redis.command("dbsize") != "0"
-    )
+    wait_until(lambda: nginx.request(source="127.0.0.3") and redis.command("dbsize") != "0")
 
 
 @pytest.mark.parametrize(
@@ -69,9 +64,7 @@ def test_a_server_that_hangs_is_given_up_on(nginx, redis, on_redis):
         assert nginx.statuses(3) == [200, 200, 429]
 
 
-def test_a_worker_serves_others_while_it_waits_and_a_client_may_leave(
-    nginx, redis, on_redis
-):
+def test_a_worker_serves_others_while_it_waits_and_a_client_may_leave(nginx, redis, on_redis):
     nginx.start(on_redis(nginx, 500), UNLIMITED, workers=1)
     assert nginx.request().status == 200
     with redis.frozen():

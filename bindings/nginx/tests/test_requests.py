@@ -5,13 +5,10 @@ import subprocess
 import time
 
 import pytest
-
 from clients import Http2
 from servers import wait_until
 
-ACCESS_LOG = (
-    "log_format short '$uri $status $spile_status'; access_log access.log short;"
-)
+ACCESS_LOG = "log_format short '$uri $status $spile_status'; access_log access.log short;"
 JOURNEYS = """
 location /try { try_files /missing /index.html; }
 location /named { try_files /missing @last; }
@@ -35,9 +32,7 @@ def test_a_request_is_charged_once_however_it_is_redirected(nginx, limit):
     for charged, path in enumerate(paths, 1):
         response = nginx.request(path)
         assert response.status == 200, path
-        assert response.headers.get_all("X-RateLimit-Remaining") == [
-            str(9 - charged)
-        ], path
+        assert response.headers.get_all("X-RateLimit-Remaining") == [str(9 - charged)], path
     assert [nginx.request(path).status for path in paths] == [429] * 9
 
 
@@ -74,9 +69,7 @@ def test_realip_comes_first(nginx, limit, place):
 def test_a_connection_outlives_a_refused_post(nginx, limit):
     nginx.start(limit("1/day", 0), "location /off { spile off; empty_gif; }")
     with nginx.connect() as connection:
-        assert (
-            connection.send(method="POST", body=b"x" * 300_000).receive().status == 429
-        )
+        assert connection.send(method="POST", body=b"x" * 300_000).receive().status == 429
         connection.send("/", {"Transfer-Encoding": "chunked"}, "POST")
         assert connection.receive().status == 429
         connection.socket.sendall(b"4\r\nlate\r\n0\r\n\r\n")
@@ -116,18 +109,14 @@ def test_http2_gets_the_same_answers(nginx, limit):
 
 @pytest.mark.parametrize("on_redis", [False, True])
 def test_delayed_requests_pass_no_faster_than_the_rate(nginx, request, on_redis):
-    store = (
-        f"store={request.getfixturevalue('redis').url} timeout=60s" if on_redis else ""
-    )
+    store = f"store={request.getfixturevalue('redis').url} timeout=60s" if on_redis else ""
     nginx.start(
         f"spile_zone api rate=10r/s burst=1 {store};",
         """location / { spile api max_wait=1m; proxy_pass http://127.0.0.1:%port/size; }
         location /size { return 200 $content_length; }""",
     )
     began = time.monotonic()
-    connections = [
-        nginx.connect().send(method="POST", body=b"x" * 20_000) for _ in range(6)
-    ]
+    connections = [nginx.connect().send(method="POST", body=b"x" * 20_000) for _ in range(6)]
     for connection in connections:
         with connection:
             assert connection.receive().body == b"20000"
@@ -136,8 +125,7 @@ def test_delayed_requests_pass_no_faster_than_the_rate(nginx, request, on_redis)
 
 def test_a_wait_that_is_too_long_is_refused_and_a_client_may_leave_during_one(nginx):
     nginx.start(
-        ACCESS_LOG
-        + "spile_zone api rate=1/h burst=1; spile_zone wide rate=1/h burst=9;",
+        ACCESS_LOG + "spile_zone api rate=1/h burst=1; spile_zone wide rate=1/h burst=9;",
         """spile wide; spile api max_wait=150m;
         location /off { spile off; empty_gif; } location /wide { spile wide; empty_gif; }""",
         workers=1,
@@ -172,8 +160,7 @@ def test_a_dry_run_delays_nothing(nginx):
 
 def test_a_delayed_stream_holds_up_no_other_and_can_be_cancelled(nginx):
     nginx.start(
-        ACCESS_LOG
-        + "spile_zone slow rate=1/h burst=1; spile_zone quick rate=10/s burst=1;",
+        ACCESS_LOG + "spile_zone slow rate=1/h burst=1; spile_zone quick rate=10/s burst=1;",
         """location /slow { spile slow max_wait=1d; empty_gif; }
         location /quick { spile quick max_wait=1d; empty_gif; }""",
         listen="http2",
@@ -190,9 +177,7 @@ def test_a_delayed_stream_holds_up_no_other_and_can_be_cancelled(nginx):
     nginx.quit()
 
 
-@pytest.mark.parametrize(
-    "parent", ["auth_request /limited;", "mirror /limited;", "ssi on;"]
-)
+@pytest.mark.parametrize("parent", ["auth_request /limited;", "mirror /limited;", "ssi on;"])
 def test_a_subrequest_can_be_delayed(nginx, parent):
     nginx.write("html/page.html", '<!--# include virtual="/limited" -->' * 2)
     nginx.start(

@@ -5,11 +5,12 @@ import re
 import time
 
 import pytest
-
 from clients import flood, wrk
 
 ZONE = "spile_zone api rate=1r/h burst=2;"
-VARIABLES = 'add_header Seen "$spile_status|$spile_remaining|$spile_retry_after|$spile_rule" always;'
+VARIABLES = (
+    'add_header Seen "$spile_status|$spile_remaining|$spile_retry_after|$spile_rule" always;'
+)
 
 
 def test_the_burst_passes_and_then_the_client_is_told_when_to_retry(nginx, limit):
@@ -64,9 +65,7 @@ def test_workers_that_race_admit_exactly_the_burst(nginx, limit):
 
 
 def test_any_variables_make_a_key_and_an_empty_one_is_exempt(nginx):
-    nginx.start(
-        "spile_zone api rate=1/day burst=1 key=$http_x_key$arg_shop; spile api;"
-    )
+    nginx.start("spile_zone api rate=1/day burst=1 key=$http_x_key$arg_shop; spile api;")
     assert nginx.grants("/", {"X-Key": "a"}) == 1
     assert nginx.grants("/", {"X-Key": "a"}, source="127.0.0.2") == 0
     assert nginx.grants("/?shop=1", {"X-Key": "a"}) == 1
@@ -75,9 +74,7 @@ def test_any_variables_make_a_key_and_an_empty_one_is_exempt(nginx):
 
 
 def test_a_key_cannot_drain_the_address_that_stands_in_for_an_empty_one(nginx):
-    nginx.start(
-        "spile_zone api rate=1/day burst=1 key=$http_x_key fallback=ip; spile api;"
-    )
+    nginx.start("spile_zone api rate=1/day burst=1 key=$http_x_key fallback=ip; spile api;")
     assert nginx.grants("/", {"X-Key": "127.0.0.1"}) == 1
     assert nginx.grants() == 1
     assert nginx.grants(source="127.0.0.2") == 1
@@ -107,9 +104,7 @@ def test_addresses_are_grouped(nginx, prefix, neighbour):
 
 @pytest.mark.parametrize("on_redis", [False, True])
 def test_a_key_that_is_too_long_is_refused(nginx, request, on_redis):
-    store = (
-        f"store={request.getfixturevalue('redis').url} timeout=60s" if on_redis else ""
-    )
+    store = f"store={request.getfixturevalue('redis').url} timeout=60s" if on_redis else ""
     nginx.start(
         f"spile_zone api rate=1/day burst=1 key=$http_x {store};",
         "spile api; large_client_header_buffers 2 128k;",
@@ -151,13 +146,9 @@ def test_locations_share_buckets_unless_their_bursts_differ(nginx):
 
 
 @pytest.mark.parametrize("on_redis", ["", "small", "large", "small large"])
-@pytest.mark.parametrize(
-    "both", ["spile small; spile large;", "spile large; spile small;"]
-)
+@pytest.mark.parametrize("both", ["spile small; spile large;", "spile large; spile small;"])
 def test_several_zones_are_all_or_nothing(nginx, request, both, on_redis):
-    store = (
-        f"store={request.getfixturevalue('redis').url} timeout=60s" if on_redis else ""
-    )
+    store = f"store={request.getfixturevalue('redis').url} timeout=60s" if on_redis else ""
     nginx.start(
         f"""spile_zone small rate=1/day burst=50 {store if "small" in on_redis else ""};
         spile_zone large rate=1/day burst=70 {store if "large" in on_redis else ""};""",
@@ -235,9 +226,7 @@ def test_the_log_has_the_chosen_level_and_no_key(nginx):
     )
     for path in ["/", "/quiet"]:
         nginx.request(path, {"X-Key": "hunter2"})
-    levels = re.findall(
-        r'\[(\w+)\] .* limiting requests, by zone "api", client', nginx.log()
-    )
+    levels = re.findall(r'\[(\w+)\] .* limiting requests, by zone "api", client', nginx.log())
     assert levels == ["error", "notice"]
     assert "hunter2" not in nginx.log()
 
@@ -256,9 +245,7 @@ def test_the_headers_and_the_body_can_be_chosen(nginx):
 
     passed, refused = nginx.request("/none"), nginx.request("/none")
     assert passed.headers["Seen"] == "PASSED|0||"
-    assert not [
-        name for name in [*passed.headers, *refused.headers] if "RateLimit" in name
-    ]
+    assert not [name for name in [*passed.headers, *refused.headers] if "RateLimit" in name]
     assert "Retry-After" in refused.headers
     assert (refused.headers["Content-Type"], refused.body) == (
         "text/plain",
@@ -303,7 +290,5 @@ def test_a_full_table_can_refuse_newcomers(nginx):
     )
     with nginx.connect() as connection:
         for path, expected in [("/forgets", {200}), ("/refuses", {200, 429})]:
-            statuses = {
-                connection.send(f"{path}?k={k}").receive().status for k in range(400)
-            }
+            statuses = {connection.send(f"{path}?k={k}").receive().status for k in range(400)}
             assert statuses == expected
