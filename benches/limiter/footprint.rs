@@ -23,9 +23,10 @@ fn resident_bytes() -> f64 {
 }
 
 /// Bytes a client, the 99.9th percentile of a check in nanoseconds, and the slowest in microseconds.
-fn arrive(keys: &[String], allow: impl Fn(&String) -> bool) -> [f64; 3] {
+fn arrive<F: Fn(&String) -> bool>(keys: &[String], open: impl FnOnce() -> F) -> [f64; 3] {
     let mut times_ns = vec![u64::MAX; keys.len()];
     let before = resident_bytes();
+    let allow = open();
     for (key, time_ns) in keys.iter().zip(&mut times_ns) {
         let start = Instant::now();
         assert!(allow(key));
@@ -54,10 +55,14 @@ pub fn rows(harness: &Harness) {
         return;
     }
     let keys = addresses(PASS);
-    let limiter = Limiter::new(strict()).unwrap();
-    let ours = arrive(&keys, |key| limiter.allow(key));
-    let governor = peer::keyed::<ahash::RandomState>(strict());
-    let theirs = arrive(&keys, |key| governor.check_key(key).is_ok());
+    let ours = arrive(&keys, || {
+        let limiter = Limiter::new(strict()).unwrap();
+        move |key| limiter.allow(key)
+    });
+    let theirs = arrive(&keys, || {
+        let governor = peer::keyed::<ahash::RandomState>(strict());
+        move |key| governor.check_key(key).is_ok()
+    });
     for (index, (work, unit)) in rows.into_iter().enumerate() {
         print_row(
             work,

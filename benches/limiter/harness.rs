@@ -10,6 +10,8 @@ pub const PASS: usize = 1_000_000;
 /// Runs one pass of requests, and says how long the part that counts took.
 pub type Pass<'a> = Box<dyn FnMut() -> Duration + 'a>;
 
+pub type Peer<'a> = (&'static str, Pass<'a>);
+
 pub struct Harness {
     criterion: Criterion,
     filters: Vec<String>,
@@ -34,24 +36,36 @@ impl Harness {
         self.filters.is_empty() || self.filters.iter().any(|filter| work.contains(filter))
     }
 
-    /// The median time of a request, in nanoseconds.
-    pub fn time(&mut self, work: &str, contender: &str, mut pass: Pass<'_>) -> f64 {
-        let mut passes = Vec::new();
-        let mut group = self.criterion.benchmark_group(work);
-        group
+    /// Prints the median time of a request beside the fastest peer's. They take turns, pass by
+    /// pass, so that a change in the machine's speed falls on all alike.
+    pub fn row(&mut self, work: &str, goal: &str, ours: Pass<'_>, peers: Vec<Peer<'_>>) {
+        let mut own = (ours, Vec::new());
+        let mut peers: Vec<_> = peers.into_iter().map(|peer| (peer, Vec::new())).collect();
+        let mut take_turns = |_| {
+            for ((_, pass), times) in &mut peers {
+                times.push(pass());
+            }
+            own.1.push(own.0());
+            own.1[own.1.len() - 1]
+        };
+        self.criterion
+            .benchmark_group(work)
             .sampling_mode(SamplingMode::Flat)
-            .throughput(Throughput::Elements(PASS as u64));
-        group.bench_function(contender, |bencher| {
-            bencher.iter_custom(|count| {
-                (0..count)
-                    .map(|_| pass())
-                    .inspect(|&time| passes.push(time))
-                    .sum()
+            .throughput(Throughput::Elements(PASS as u64))
+            .bench_function("spile", |bencher| {
+                bencher.iter_custom(|count| (0..count).map(&mut take_turns).sum());
             });
-        });
-        passes.sort();
-        passes[passes.len() / 2].as_nanos() as f64 / PASS as f64
+        let fastest = peers
+            .into_iter()
+            .map(|((name, _), times)| (name, median_ns(times)))
+            .min_by(|one, other| one.1.total_cmp(&other.1));
+        print_row(work, median_ns(own.1), fastest, "ns", goal);
     }
+}
+
+fn median_ns(mut passes: Vec<Duration>) -> f64 {
+    passes.sort();
+    passes[passes.len() / 2].as_nanos() as f64 / PASS as f64
 }
 
 pub fn print_row(work: &str, ours: f64, peer: Option<(&str, f64)>, unit: &str, goal: &str) {
@@ -68,6 +82,11 @@ pub fn timed(expected: usize, count_grants: impl FnOnce() -> usize) -> Duration 
     let elapsed = start.elapsed();
     assert_eq!(grants, expected, "the wrong number of requests was granted");
     elapsed
+}
+
+/// A pass of calls that must all be granted.
+pub fn repeated<'a>(mut allow: impl FnMut() -> bool + 'a) -> Pass<'a> {
+    Box::new(move || timed(PASS, || (0..PASS).filter(|_| allow()).count()))
 }
 
 /// A pass that splits `requests` between `threads`.

@@ -43,13 +43,8 @@ pub fn rows(harness: &mut Harness) {
         let limiter = warmed(Limiter::builder(own), &traffic);
         for (name, operation) in operations {
             let each = pass(&traffic.requests, 1, PASS, |key| operation(&limiter, key));
-            print_row(
-                &work(name),
-                harness.time(&work(name), "spile", each),
-                None,
-                "ns",
-                "-",
-            );
+            let check = pass(&traffic.requests, 1, PASS, |key| limiter.allow(key));
+            harness.row(&work(name), "-", each, vec![("spile's allow", check)]);
         }
     }
     for (capacity, size) in [(1_000_000, "1,000,000"), (10_000_000, "10,000,000")] {

@@ -2,7 +2,7 @@
 
 use spile::Limiter;
 
-use crate::harness::{Harness, PASS, Pass, pass, print_row, timed};
+use crate::harness::{Harness, PASS, Pass, pass, timed};
 use crate::traffic::Traffic;
 use crate::{generous, warmed};
 
@@ -71,19 +71,8 @@ pub fn rows(harness: &mut Harness) {
             1 => pass(requests, 1, PASS, |key| file.allow(key)),
             _ => two_processes(&file, requests),
         };
-        let ours = harness.time(work, "file", on_file);
         let private = warmed(Limiter::builder(generous()), &traffic);
-        let theirs = harness.time(
-            work,
-            "memory",
-            pass(requests, workers, PASS, |key| private.allow(key)),
-        );
-        print_row(
-            work,
-            ours,
-            Some(("spile in private memory", theirs)),
-            "ns",
-            "0.8",
-        );
+        let in_memory = pass(requests, workers, PASS, |key| private.allow(key));
+        harness.row(work, "0.8", on_file, vec![("spile in memory", in_memory)]);
     }
 }

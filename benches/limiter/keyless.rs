@@ -1,0 +1,25 @@
+//! One global bucket, beside governor's direct limiter.
+
+use std::hint::black_box;
+
+use spile::{Bucket, Clock};
+
+use crate::harness::{Harness, repeated};
+use crate::{generous, peer};
+
+pub fn rows(harness: &mut Harness) {
+    for (clock, name, goal) in [
+        (Clock::Precise, "precise", "0.9"),
+        (Clock::Coarse, "coarse", "2"),
+        (Clock::Manual, "manual", "2"),
+    ] {
+        let work = format!("Rust, one global bucket, {name} clock");
+        if harness.wants(&work) {
+            let bucket = Bucket::with_clock(generous(), clock);
+            let direct = governor::RateLimiter::direct(peer::quota(generous()));
+            let ours = repeated(|| black_box(&bucket).allow());
+            let theirs = repeated(|| black_box(&direct).check().is_ok());
+            harness.row(&work, goal, ours, vec![("governor", theirs)]);
+        }
+    }
+}
