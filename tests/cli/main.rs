@@ -2,6 +2,8 @@
 
 #![cfg(all(feature = "cli", feature = "redis"))]
 
+#[path = "../common/mod.rs"]
+mod common;
 #[path = "../servers/mod.rs"]
 mod servers;
 

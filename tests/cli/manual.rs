@@ -6,15 +6,11 @@ use std::time::Duration;
 
 use spile::http::{self, Policy};
 
+use crate::common::blocks;
 use crate::sandbox::{Outcome, SPILE, Sandbox};
 use crate::traffic::{Request, gzip, log_of};
 
 const PAGE: &str = include_str!("../../docs/command.md");
-
-fn blocks(language: &str) -> impl Iterator<Item = &str> {
-    let fenced = PAGE.split("```").skip(1).step_by(2);
-    fenced.filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
-}
 
 /// An hour of fifty readers, a crawler that comes in bursts, and someone guessing passwords.
 fn hour_of_traffic(start: u64) -> String {
@@ -52,7 +48,7 @@ fn without_times(text: &str) -> String {
 #[test]
 fn every_example_prints_what_the_page_shows() {
     let sandbox = Sandbox::new();
-    sandbox.write("spile.toml", blocks("toml").next().unwrap());
+    sandbox.write("spile.toml", blocks(PAGE, "toml")[0]);
     sandbox.write("access.log.1.gz", gzip(hour_of_traffic(0)));
     sandbox.write("access.log", hour_of_traffic(3600));
     let gateway = Policy::load(sandbox.path("spile.toml")).unwrap();
@@ -66,7 +62,7 @@ fn every_example_prints_what_the_page_shows() {
     let mut differences = String::new();
     let folder = Path::new(SPILE).parent().unwrap().display();
     let path = format!("{folder}:{}", std::env::var("PATH").unwrap());
-    for block in blocks("console") {
+    for block in blocks(PAGE, "console") {
         let (commands, shown): (Vec<&str>, Vec<&str>) =
             block.lines().partition(|line| line.starts_with("$ "));
         let script = String::from_iter(commands.iter().map(|line| format!("\n{}", &line[2..])));
@@ -83,5 +79,5 @@ fn every_example_prints_what_the_page_shows() {
         }
     }
     assert!(differences.is_empty(), "{differences}");
-    assert!(blocks("console").count() >= 6);
+    assert!(blocks(PAGE, "console").len() >= 6);
 }

@@ -2,18 +2,17 @@
 
 #[path = "../cases/mod.rs"]
 mod cases;
+#[path = "../common/mod.rs"]
+mod common;
 mod limits;
 mod operations;
 mod options;
 mod shared_cases;
 
+use common::limit;
 use spile::{Clock, Limit, Limiter};
 
 const SECOND_NS: u64 = 1_000_000_000;
-
-fn limit(rate: &str, burst: u32) -> Limit {
-    Limit::new(rate.parse().unwrap(), burst).unwrap()
-}
 
 fn small(limit: Limit) -> spile::Builder {
     Limiter::builder(limit).capacity(1000)

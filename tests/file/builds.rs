@@ -3,22 +3,14 @@
 use std::path::Path;
 use std::process::Command;
 
+use crate::common::stdout_of;
 use crate::{Scene, remaining};
 
 /// With AES, ahash is another function altogether. The other build has it if this one has not.
 const HAS_AES: bool = cfg!(target_feature = "aes");
 
 fn run(command: &mut Command) -> String {
-    let output = command
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
+    stdout_of(command.current_dir(env!("CARGO_MANIFEST_DIR")))
 }
 
 #[test]

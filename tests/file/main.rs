@@ -4,6 +4,8 @@ mod as_root;
 mod builds;
 mod callers_memory;
 mod child;
+#[path = "../common/mod.rs"]
+mod common;
 mod crashes;
 mod format;
 mod opening;
@@ -13,11 +15,8 @@ mod witness;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use spile::{Builder, Limit, Limiter};
-
-fn limit(rate: &str, burst: u32) -> Limit {
-    Limit::new(rate.parse().unwrap(), burst).unwrap()
-}
+use common::limit;
+use spile::{Builder, Limiter};
 
 /// Five tokens, and no more within a test.
 fn builder(path: &Path) -> Builder {

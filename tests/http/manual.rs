@@ -2,18 +2,12 @@
 
 use spile::http::{Header, MAX_CLIENT_BYTES, MAX_FILE_BYTES, MAX_PATH_BYTES, Request, Rules};
 
+use crate::common::blocks;
 use crate::support::{PEER, admitted, decide_with, get, policy, set_ms};
 
 const POLICY: &str = include_str!("../../docs/policy.md");
 const MIGRATING: &str = include_str!("../../docs/migrating.md");
 const RECIPES: &str = include_str!("../../docs/recipes.md");
-
-fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
-    let fenced = page.split("```").skip(1).step_by(2);
-    fenced
-        .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
-        .collect()
-}
 
 /// The cells of the table in the policy's page whose heading starts with `heading`.
 fn table(heading: &str) -> Vec<Vec<&'static str>> {

@@ -3,6 +3,8 @@
 #![cfg(all(feature = "ffi", feature = "http"))]
 
 mod c;
+#[path = "../common/mod.rs"]
+mod common;
 mod counters;
 mod page;
 mod sample;

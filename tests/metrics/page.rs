@@ -8,6 +8,7 @@ use std::thread;
 
 use spile::metrics::respond;
 
+use crate::common::stdout_of;
 use crate::{builder, request, small_limiter};
 
 const MARKUP: &str = "<img src=/stolen onerror=document.title='run'></td><script>alert(1)</script>";
@@ -52,17 +53,9 @@ fn visit(answer: impl Answer) -> (String, Vec<String>) {
     if unsafe { libc::geteuid() } == 0 {
         chromium.arg("--no-sandbox");
     }
-    let output = chromium
-        .args(["--virtual-time-budget=5000", "--dump-dom", &url])
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    let page = stdout_of(chromium.args(["--virtual-time-budget=5000", "--dump-dom", &url]));
     let targets = shared.1.lock().unwrap().clone();
-    (String::from_utf8(output.stdout).unwrap(), targets)
+    (page, targets)
 }
 
 fn serve(mut stream: &TcpStream, answer: &impl Answer, targets: &Mutex<Vec<String>>) -> Option<()> {

@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use spile::metrics::{Metrics, respond};
 
+use crate::common::stdout_of;
 use crate::{builder, request, small_limiter};
 
 const AWKWARD_NAMES: [&str; 8] = [
@@ -41,17 +42,8 @@ fn a_prometheus_parser_reads_awkward_names_back() {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(respond(&[&limiter], b"", b"").body.as_bytes())
         .unwrap();
-    let output = Command::new(PYTHON)
-        .args(["-c", PARSE])
-        .arg(file.path())
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    let samples: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    let parsed = stdout_of(Command::new(PYTHON).args(["-c", PARSE]).arg(file.path()));
+    let samples: Vec<Value> = serde_json::from_str(&parsed).unwrap();
 
     let by_rule = AWKWARD_NAMES
         .into_iter()

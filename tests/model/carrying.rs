@@ -2,13 +2,10 @@
 
 use spile::{Clock, Limit, Limiter, WhenFull};
 
+use crate::common::limit;
 use crate::edges::manual;
 
 const SECOND_NS: u64 = 1_000_000_000;
-
-fn limit(rate: &str, burst: u32) -> Limit {
-    Limit::new(rate.parse().unwrap(), burst).unwrap()
-}
 
 /// With no eviction, so that [`reuse_every_free_slot`] harms no bucket that is short.
 fn denying(limit: Limit) -> Limiter {

@@ -1,12 +1,17 @@
 //! The limiter on real threads, more of them than there are cores.
 
+#[path = "../common/allocator.rs"]
+mod allocator;
 mod capacity;
+#[path = "../common/mod.rs"]
+mod common;
 mod memory;
 mod racing;
 mod witness;
 
 use std::sync::{Barrier, Mutex, MutexGuard, PoisonError};
 
+use common::limit;
 use spile::{Builder, Clock, Limit, Limiter};
 
 const THREADS: u64 = 8;
@@ -17,10 +22,6 @@ const SECOND: u64 = 1000 * MS;
 fn alone() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn limit(rate: &str, burst: u32) -> Limit {
-    Limit::new(rate.parse().unwrap(), burst).unwrap()
 }
 
 fn manual(limit: Limit, capacity: u64) -> Builder {
