@@ -1,17 +1,19 @@
 //! What metrics cost: the sample in a flood of denials, and a scrape. An argument selects the rows
 //! whose names contain it.
 
+mod common;
+
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 use std::{ptr, thread};
 
+use common::{RUNS, is_wanted, medians, print_row};
 use spile::ffi::metrics::*;
 use spile::ffi::status::SPILE_OK;
 use spile::metrics::{Metrics, respond};
 use spile::{Limit, Limiter};
 
-const RUNS: usize = 5;
 const THREADS: usize = 2;
 /// A run takes this many turns with and without the sample, so that both meet the same noise.
 const TURNS: usize = 20;
@@ -20,16 +22,13 @@ const SCRAPES: u32 = 20;
 const TIMED_CHECKS: usize = 500_000;
 
 fn main() {
-    let filter = std::env::args()
-        .skip(1)
-        .find(|word| !word.starts_with('-'))
-        .unwrap_or_default();
     for (row, clients) in [("metrics-flood-one", 1), ("metrics-flood-many", 100_000)] {
-        if row.contains(&filter) {
-            let (with, without) = flood(clients);
+        if is_wanted(row) {
+            let [with, without] = flood(clients);
             let work =
                 format!("A sampled flood of denials on {THREADS} threads, clients: {clients}");
-            println!("{row}\t{work}\t{with:.1}\tspile without the sample\t{without:.1}\tns\t0.91");
+            let peer = Some(("spile without the sample", without));
+            print_row(row, &work, with, peer, "ns", "0.91");
         }
     }
     for (row, capacity, clients, rules) in [
@@ -37,19 +36,30 @@ fn main() {
         ("metrics-scrape-ten-times", 10_000_000, 10_000_000, 1000),
         ("metrics-scrape-sparse", 1_000_000, 1000, 100),
     ] {
-        if row.contains(&filter) {
+        if is_wanted(row) {
             let work = format!("A scrape: {clients} buckets, capacity {capacity}, {rules} rules");
-            println!(
-                "{row}\t{work}\t{:.0}\t-\t-\tns\t-",
-                scrape(capacity, clients, rules)
+            print_row(
+                row,
+                &work,
+                scrape(capacity, clients, rules),
+                None,
+                "ns",
+                "-",
             );
         }
     }
     let row = "metrics-check-during-scrape";
-    if row.contains(&filter) {
-        let (during, alone) = check_during_scrapes(1_000_000);
+    if is_wanted(row) {
+        let [during, alone] = check_during_scrapes(1_000_000);
         let work = "A check's 99.9th percentile while a thread scrapes the full table nonstop";
-        println!("{row}\t{work}\t{during:.0}\tspile with no scrape\t{alone:.0}\tns\t-");
+        print_row(
+            row,
+            work,
+            during,
+            Some(("spile with no scrape", alone)),
+            "ns",
+            "-",
+        );
     }
 }
 
@@ -74,14 +84,9 @@ fn mean(figures: Vec<f64>) -> f64 {
     figures.iter().sum::<f64>() / figures.len() as f64
 }
 
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
 /// Nanoseconds for a denial and its record, with the sample and without. This is the least work
 /// that any host does for a denial, so the sample's share is at its largest.
-fn flood(clients: u32) -> (f64, f64) {
+fn flood(clients: u32) -> [f64; 2] {
     let limiter = drained(1_000_000, clients);
     fastrand::seed(1);
     // Drawn beforehand and read in order, since a server has each request's key at hand.
@@ -112,19 +117,18 @@ fn flood(clients: u32) -> (f64, f64) {
         });
         start.elapsed().as_nanos() as f64 / DENIALS_PER_THREAD as f64
     };
-    let run = |_| {
+    let figures = medians(|| {
         let turns = (0..TURNS).map(|_| (time(SPILE_CLIENT_ADDRESS), time(SPILE_CLIENT_NONE)));
         let (with, without) = turns.unzip();
-        (mean(with), mean(without))
-    };
-    let (with, without) = (0..RUNS).map(run).unzip();
+        [mean(with), mean(without)]
+    });
     let metrics = Metrics::of(&[&limiter]);
     assert_eq!(
         metrics.limited as usize,
         2 * RUNS * TURNS * THREADS * DENIALS_PER_THREAD
     );
     assert!(!metrics.clients.is_empty());
-    (median(with), median(without))
+    figures
 }
 
 /// Nanoseconds for which a scrape holds the thread that serves it. It holds no other.
@@ -137,7 +141,7 @@ fn scrape(capacity: u64, clients: u32, rules: u32) -> f64 {
     let metrics = Metrics::of(&[&limiter]);
     assert_eq!(metrics.rules.len(), rules as usize);
     assert!(metrics.tracked.abs_diff(clients.into()) <= u64::from(clients) / 10);
-    let time = |_| {
+    let [time] = medians(|| {
         let start = Instant::now();
         for _ in 0..SCRAPES {
             assert!(
@@ -146,14 +150,14 @@ fn scrape(capacity: u64, clients: u32, rules: u32) -> f64 {
                     .contains("spile_buckets_tracked")
             );
         }
-        (start.elapsed() / SCRAPES).as_nanos() as f64
-    };
-    median((0..RUNS).map(time).collect())
+        [(start.elapsed() / SCRAPES).as_nanos() as f64]
+    });
+    time
 }
 
 /// The 99.9th percentile of a recorded check in nanoseconds, beside a thread that scrapes and
 /// beside one that only spins.
-fn check_during_scrapes(clients: u32) -> (f64, f64) {
+fn check_during_scrapes(clients: u32) -> [f64; 2] {
     let limiter = drained(clients.into(), clients);
     let rule = limiter.rule("api");
     let mut random = fastrand::Rng::with_seed(1);
@@ -181,8 +185,5 @@ fn check_during_scrapes(clients: u32) -> (f64, f64) {
         times.sort();
         times[TIMED_CHECKS * 999 / 1000].as_nanos() as f64
     };
-    let (during, alone) = (0..RUNS)
-        .map(|_| (percentile(true), percentile(false)))
-        .unzip();
-    (median(during), median(alone))
+    medians(|| [percentile(true), percentile(false)])
 }

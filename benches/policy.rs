@@ -1,10 +1,13 @@
 //! A policy's decision beside a plain check on the same clients. Arguments select rows by their ids.
 
+mod common;
+
 use std::hint::black_box;
 use std::mem::{MaybeUninit, zeroed};
 use std::net::Ipv4Addr;
 use std::time::Instant;
 
+use common::{is_wanted, medians, print_row};
 use spile::ffi::policy::decide::spile_policy_decide;
 use spile::ffi::policy::request::{spile_bytes, spile_request};
 use spile::http::{Header, Policy, Request, Rules};
@@ -117,38 +120,41 @@ fn plain_check(requests: &[Sent], burst: u32) -> impl Fn() -> f64 {
     }
 }
 
-/// Medians of five, interleaved, after one round to warm up.
-fn medians(ours: impl Fn() -> f64, theirs: impl Fn() -> f64) -> [f64; 2] {
-    let (mut ours, mut theirs): (Vec<_>, Vec<_>) = (0..6).map(|_| (ours(), theirs())).unzip();
-    [&mut ours[1..], &mut theirs[1..]].map(|times| {
-        times.sort_by(f64::total_cmp);
-        times[2]
-    })
+/// What a row found: our figure, the peer's name and figure, and their unit.
+struct Race {
+    ours: f64,
+    peer: (&'static str, f64),
+    unit: &'static str,
 }
 
-fn print_row(work: &str, ours: impl Fn() -> f64, peer: &str, theirs: impl Fn() -> f64, goal: &str) {
-    let [ours, theirs] = medians(ours, theirs);
-    println!("{work}\t{ours:.1}\t{peer}\t{theirs:.1}\tns\t{goal}");
+/// In nanoseconds, after one round to warm up.
+fn race(ours: impl Fn() -> f64, peer: &'static str, theirs: impl Fn() -> f64) -> Race {
+    let round = || [ours(), theirs()];
+    round();
+    let [ours, theirs] = medians(round);
+    Race {
+        ours,
+        peer: (peer, theirs),
+        unit: "ns",
+    }
 }
 
-fn beside_a_check(work: &str, requests: &[Sent], goal: &str, allow: impl Fn(&Sent) -> bool) {
-    print_row(
-        work,
+fn beside_a_check(requests: &[Sent], allow: impl Fn(&Sent) -> bool) -> Race {
+    race(
         || pass(requests, requests.len(), &allow),
         "spile's own check",
         plain_check(requests, 100_000_000),
-        goal,
-    );
+    )
 }
 
-fn by_address(work: &str, clients: u32, spell: fn(String) -> String, goal: &str) {
+fn by_address(clients: u32, spell: fn(String) -> String) -> Race {
     let policy = policy(100, GENEROUS, "ip", "");
-    beside_a_check(work, &traffic(clients, 100, spell), goal, |sent| {
+    beside_a_check(&traffic(clients, 100, spell), |sent| {
         decide(&policy, &sent.request())
-    });
+    })
 }
 
-fn beside_100_routes(work: &str, routes: u32, goal: &str) {
+fn beside_100_routes(routes: u32) -> Race {
     let among = |routes| {
         let (policy, requests) = (
             policy(routes, GENEROUS, "ip", ""),
@@ -156,17 +162,17 @@ fn beside_100_routes(work: &str, routes: u32, goal: &str) {
         );
         move || pass(&requests, PASS, |sent| decide(&policy, &sent.request()))
     };
-    print_row(work, among(routes), "100 routes", among(100), goal);
+    race(among(routes), "100 routes", among(100))
 }
 
-fn with_headers(work: &str, key: &str, more: &str) {
+fn with_headers(key: &str, more: &str) -> Race {
     let policy = policy(
         100,
         GENEROUS,
         key,
         &format!("trusted_proxies = '10.0.0.1'\n{more}"),
     );
-    beside_a_check(work, &traffic(1000, 100, |path| path), "-", |sent| {
+    beside_a_check(&traffic(1000, 100, |path| path), |sent| {
         let headers = [
             Header::new("X-Forwarded-For", &sent.peer),
             Header::new("X-API-Key", &sent.peer),
@@ -179,24 +185,29 @@ fn with_headers(work: &str, key: &str, more: &str) {
                 ..request
             },
         )
-    });
+    })
 }
 
-fn denied(work: &str) {
+fn allowed_in_c() -> Race {
+    let policy = policy(100, GENEROUS, "ip", "");
+    beside_a_check(&traffic(1000, 100, |path| path), |sent| {
+        decide_in_c(&policy, sent)
+    })
+}
+
+fn denied_in_c() -> Race {
     let (policy, requests) = (
         policy(100, "rate = '10/s'\nburst = 0", "ip", ""),
         traffic(1000, 100, |path| path),
     );
-    print_row(
-        work,
+    race(
         || pass(&requests, 0, |sent| decide_in_c(&policy, sent)),
         "spile's own check",
         plain_check(&requests, 0),
-        "-",
-    );
+    )
 }
 
-fn reload(work: &str) {
+fn reload() -> Race {
     let milliseconds = |routes| {
         let policy = policy(routes, GENEROUS, "ip", "");
         let texts = ["rate = '5/s'", GENEROUS].map(|limit| toml(routes, limit, ""));
@@ -208,83 +219,90 @@ fn reload(work: &str) {
             start.elapsed().as_secs_f64() * 1000.0 / texts.len() as f64
         }
     };
-    let [ours, theirs] = medians(milliseconds(10_000), milliseconds(1000));
-    println!("{work}\t{ours:.1}\t1,000 routes\t{theirs:.1}\tms\t-");
+    Race {
+        unit: "ms",
+        ..race(milliseconds(10_000), "1,000 routes", milliseconds(1000))
+    }
 }
 
-/// An id, the work, and what times it and prints the row that starts with those two.
-type Row = (&'static str, &'static str, fn(&str));
+/// An id, the work, the goal, and what times it.
+type Row = (&'static str, &'static str, &'static str, fn() -> Race);
 
 const ROWS: [Row; 12] = [
     (
         "policy-1k",
         "Policy decision, 100 routes, 1,000 clients",
-        |work| by_address(work, 1000, |path| path, "0.333"),
+        "0.333",
+        || by_address(1000, |path| path),
     ),
     (
         "policy-1m",
         "Policy decision, 100 routes, 1,000,000 clients",
-        |work| by_address(work, 1_000_000, |path| path, "0.333"),
+        "0.333",
+        || by_address(1_000_000, |path| path),
     ),
     (
         "policy-routes-1k",
         "Policy decision, 1,000 routes",
-        |work| beside_100_routes(work, 1000, "1"),
+        "1",
+        || beside_100_routes(1000),
     ),
     (
         "policy-routes-10k",
         "Policy decision, 10,000 routes",
-        |work| beside_100_routes(work, 10_000, "-"),
+        "-",
+        || beside_100_routes(10_000),
     ),
     (
         "policy-capitals",
         "Policy decision, a path with capitals",
-        |work| by_address(work, 1000, |path| path + "Zq", "-"),
+        "-",
+        || by_address(1000, |path| path + "Zq"),
     ),
     (
         "policy-escapes",
         "Policy decision, a path with escapes",
-        |work| by_address(work, 1000, |path| path + "%20a", "-"),
+        "-",
+        || by_address(1000, |path| path + "%20a"),
     ),
-    ("policy-proxy", "Policy decision, behind a proxy", |work| {
-        with_headers(work, "ip", "")
-    }),
+    (
+        "policy-proxy",
+        "Policy decision, behind a proxy",
+        "-",
+        || with_headers("ip", ""),
+    ),
     (
         "policy-header",
         "Policy decision, behind a proxy, by API key",
-        |work| with_headers(work, "header:X-API-Key", ""),
+        "-",
+        || with_headers("header:X-API-Key", ""),
     ),
     (
         "policy-stacked",
         "Policy decision, behind a proxy, by API key and by address",
-        |work| with_headers(work, "header:X-API-Key", &format!("[[always]]\n{GENEROUS}")),
+        "-",
+        || with_headers("header:X-API-Key", &format!("[[always]]\n{GENEROUS}")),
     ),
     (
         "policy-c",
         "Policy decision from C, with headers written",
-        |work| {
-            let policy = policy(100, GENEROUS, "ip", "");
-            beside_a_check(work, &traffic(1000, 100, |path| path), "-", |sent| {
-                decide_in_c(&policy, sent)
-            });
-        },
+        "-",
+        allowed_in_c,
     ),
     (
         "policy-c-denied",
         "Policy denial from C, with the response written",
-        denied,
+        "-",
+        denied_in_c,
     ),
-    ("policy-reload", "Policy reload, 10,000 routes", reload),
+    ("policy-reload", "Policy reload, 10,000 routes", "-", reload),
 ];
 
 fn main() {
-    let filters: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|word| !word.starts_with("--"))
-        .collect();
-    for (id, work, run) in ROWS {
-        if filters.is_empty() || filters.iter().any(|filter| id.contains(filter)) {
-            run(&format!("{id}\t{work}"));
+    for (id, work, goal, run) in ROWS {
+        if is_wanted(id) {
+            let Race { ours, peer, unit } = run();
+            print_row(id, work, ours, Some(peer), unit, goal);
         }
     }
 }

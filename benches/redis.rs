@@ -1,5 +1,6 @@
 //! Checks on one Redis server, beside go-redis/redis_rate. An argument selects rows by their id.
 
+mod common;
 #[path = "../tests/servers/mod.rs"]
 mod servers;
 
@@ -8,6 +9,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Instant;
 
+use common::{is_wanted, medians, print_row};
 use servers::{PATIENCE, Server};
 use spile::{Limit, Limiter};
 
@@ -146,24 +148,14 @@ impl Row {
 }
 
 fn main() {
-    let wanted = std::env::args()
-        .skip(1)
-        .find(|argument| !argument.starts_with('-'))
-        .unwrap_or_default();
     let server = Server::start();
-    for row in ROWS.iter().filter(|row| row.id.contains(&wanted)) {
-        let runs = [(); 5].map(|()| {
+    for row in ROWS.iter().filter(|row| is_wanted(row.id)) {
+        let [spile, peer] = medians(|| {
             server.run("FLUSHALL");
             [row.time_spile(&server), row.time_peer(&server)]
         });
-        let [spile, peer] = [0, 1].map(|side| {
-            let mut figures = runs.map(|run| run[side]);
-            figures.sort_by(f64::total_cmp);
-            figures[2]
-        });
-        println!(
-            "{}\tRedis, {}\t{spile:.0}\tgo-redis/redis_rate\t{peer:.0}\tns\t{}",
-            row.id, row.work, row.goal
-        );
+        let work = format!("Redis, {}", row.work);
+        let peer = Some(("go-redis/redis_rate", peer));
+        print_row(row.id, &work, spile, peer, "ns", row.goal);
     }
 }

@@ -1,5 +1,7 @@
 //! `spile replay` on ten million lines. An argument selects the rows whose names contain it.
 
+mod common;
+
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::net::Ipv4Addr;
@@ -7,11 +9,11 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
+use common::{is_wanted, medians, print_row};
 use flate2::{Compression, write::GzEncoder};
 use jiff::Timestamp;
 use serde_json::Value;
 
-const RUNS: usize = 5;
 const START_SECOND: i64 = 1_709_251_200;
 const LINES_PER_SECOND: u64 = 500;
 const LATEST_SECONDS: i64 = 120;
@@ -61,18 +63,10 @@ const WORKS: [Work; 4] = [
 ];
 
 fn main() {
-    let filter = std::env::args()
-        .skip(1)
-        .find(|word| !word.starts_with('-'))
-        .unwrap_or_default();
-    for work in WORKS.iter().filter(|work| work.row.contains(&filter)) {
+    for work in WORKS.iter().filter(|work| is_wanted(work.row)) {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let allowed = write_log(work, &folder.path().join("access.log"));
-        let mut runs: Vec<_> = (0..RUNS)
-            .map(|_| replay(work, folder.path(), allowed))
-            .collect();
-        runs.sort();
-        let (elapsed_ns, peak_bytes) = runs[RUNS / 2];
+        let [elapsed_ns, peak_bytes] = medians(|| replay(work, folder.path(), allowed));
         let Work {
             row,
             lines,
@@ -82,9 +76,9 @@ fn main() {
         let kind = [(work.gzip, ", gzipped"), (work.policy, ", by policy")];
         let kind = String::from_iter(kind.iter().filter(|kind| kind.0).map(|kind| kind.1));
         let name = format!("spile replay, {lines} lines from {clients} clients{kind}");
-        println!("{row}\t{name}\t{}\t-\t-\tns\t-", elapsed_ns / lines);
-        let per_client = peak_bytes / u64::from(clients);
-        println!("{row}-memory\t{name}: memory per client\t{per_client}\t-\t-\tB\t-");
+        print_row(row, &name, elapsed_ns / lines as f64, None, "ns", "-");
+        let (row, name) = (format!("{row}-memory"), name + ": memory per client");
+        print_row(&row, &name, peak_bytes / f64::from(clients), None, "B", "-");
     }
 }
 
@@ -127,7 +121,7 @@ fn write_log(work: &Work, path: &Path) -> u64 {
 }
 
 /// Returns the nanoseconds taken and the peak memory in bytes.
-fn replay(work: &Work, folder: &Path, allowed: u64) -> (u64, u64) {
+fn replay(work: &Work, folder: &Path, allowed: u64) -> [f64; 2] {
     let mut command = Command::new("/usr/bin/time");
     command
         .current_dir(folder)
@@ -142,7 +136,7 @@ fn replay(work: &Work, folder: &Path, allowed: u64) -> (u64, u64) {
     }
     let start = Instant::now();
     let output = command.output().unwrap();
-    let elapsed_ns = start.elapsed().as_nanos() as u64;
+    let elapsed_ns = start.elapsed().as_nanos() as f64;
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{stderr}");
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
@@ -150,5 +144,5 @@ fn replay(work: &Work, folder: &Path, allowed: u64) -> (u64, u64) {
         (&report["requests"], &report["allowed"]),
         (&work.lines.into(), &allowed.into())
     );
-    (elapsed_ns, 1024 * stderr.trim().parse::<u64>().unwrap())
+    [elapsed_ns, 1024.0 * stderr.trim().parse::<f64>().unwrap()]
 }
