@@ -1,4 +1,4 @@
-PACKAGES += clang-format cmake curl libevent-dev libjansson-dev redis-server valgrind
+PACKAGES += cmake curl libevent-dev libjansson-dev redis-server valgrind
 LINTS += lint-c
 TESTS += test-c test-together
 BENCHES += bench-c
@@ -6,11 +6,9 @@ BENCHES += bench-c
 C_WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
 C_COMPILE = $(CC) -std=gnu11 -O2 -g $(C_WARNINGS) -Iinclude
 C_LINK = -L$(OUT) -lspile -Wl,-rpath,"$(abspath $(OUT))" -pthread
-C_SOURCES = include/spile.hpp \
-	$(shell find benches/c examples/c tests/c tests/together -name '*.[ch]' -o -name '*.[ch]pp')
-C_PYTEST = PROFILE=$(PROFILE) C_WARNINGS="$(C_WARNINGS)" $(PYTHON_ENV) $(PYTHON_VENV)/bin/pytest --quiet
+C_PYTEST = PROFILE=$(PROFILE) C_WARNINGS="$(C_WARNINGS)" $(PYTEST)
 
-.PHONY: demo demo-packages c-tools lint-c test-c test-together bench-c
+.PHONY: demo demo-packages lint-c test-c test-together bench-c
 
 demo: demo-packages build
 	$(C_COMPILE) examples/c/demo.c $(C_LINK) -o $(OUT)/demo
@@ -20,19 +18,13 @@ demo: demo-packages build
 demo-packages:
 	@scripts/install-packages build-essential
 
-# PYTHON_VENV is not yet set when this file is read, so it cannot be a prerequisite.
-c-tools: packages
-	@$(MAKE) --silent $(PYTHON_VENV)/installed
-
 lint-c: packages
-	clang-format --dry-run --Werror $(C_SOURCES)
 	$(C_COMPILE) -fsyntax-only benches/c/*.c
-	test -z "$$(gofmt -d tests/together | tee /dev/stderr)"
 
-test-c: c-tools build
+test-c: python-tools build
 	$(C_PYTEST) tests/c
 
-test-together: c-tools build
+test-together: python-tools build
 	$(C_PYTEST) tests/together
 
 # benches/limiter loads this from the path in SPILE_BENCH_C.

@@ -15,7 +15,6 @@ go-library: packages
 	@$(MAKE) --no-print-directory install PREFIX="$(GO_PREFIX)" LIBDIR="$(GO_PREFIX)/lib" DESTDIR= >&2
 
 lint-go: go-library
-	test -z "$$(gofmt -d bindings/go | tee /dev/stderr)"
 	$(GO) -C bindings/go vet ./...
 	$(GO) -C bindings/go/bench vet ./...
 

@@ -4,11 +4,10 @@ NGINX_TREE := target/nginx/$(PROFILE)
 NGINX_MODULE := target/nginx/ngx_http_spile_module.so
 
 PACKAGES += curl nginx nginx-dev redis-server wrk
-LINTS += lint-nginx
 TESTS += test-nginx
 BENCHES += bench-nginx
 
-.PHONY: nginx lint-nginx test-nginx bench-nginx
+.PHONY: nginx test-nginx bench-nginx
 
 # configure writes into the folder that it runs in, so it gets one that links to the source.
 $(NGINX_TREE)/objs/Makefile: bindings/nginx/config bindings/nginx/src $(wildcard $(NGINX_SOURCE)/src/core/nginx.h) | packages library
@@ -24,12 +23,8 @@ nginx: packages library $(NGINX_TREE)/objs/Makefile
 	$(MAKE) --silent -C $(NGINX_TREE) -f objs/Makefile modules >&2
 	cp --remove-destination $(NGINX_TREE)/objs/ngx_http_spile_module.so $(NGINX_MODULE)
 
-lint-nginx: $(PYTHON_VENV)/installed
-	cd bindings/nginx && $(PYTHON_VENV)/bin/ruff check && $(PYTHON_VENV)/bin/ruff format --check
+test-nginx: packages nginx command python-tools
+	cd bindings/nginx && SPILE_COMMAND=$(CURDIR)/$(OUT)/spile $(PYTEST)
 
-test-nginx: nginx command $(PYTHON_VENV)/installed
-	cd bindings/nginx && $(PYTHON_ENV) SPILE_COMMAND=$(CURDIR)/$(OUT)/spile \
-		$(PYTHON_VENV)/bin/pytest --quiet
-
-bench-nginx: nginx $(PYTHON_VENV)/installed
-	cd bindings/nginx && PYTHONPATH=tests $(PYTHON_VENV)/bin/python bench.py $(ROWS)
+bench-nginx: packages nginx python-tools
+	cd bindings/nginx && PYTHONPATH=$(PYTHON_PATH):tests $(PYTHON_VENV)/bin/python bench.py $(ROWS)

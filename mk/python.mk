@@ -1,15 +1,19 @@
 # The Python package. `make test-python PYTHON=python3.10` tests another interpreter.
 PYTHON ?= python3
 PYTHON_VENV := $(CURDIR)/target/python/$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
-PYTHON_SOURCE := $(CURDIR)/bindings/python/src
-PYTHON_ENV := PYTHONPATH=$(PYTHON_SOURCE) SPILE_LIBRARY=$(CURDIR)/$(OUT)/libspile.so
+PYTHON_PATH := $(CURDIR)/bindings/python/src:$(CURDIR)/tests/common
+PYTHON_ENV := PYTHONPATH=$(PYTHON_PATH) SPILE_LIBRARY=$(CURDIR)/$(OUT)/libspile.so
+PYTEST := $(PYTHON_ENV) $(PYTHON_VENV)/bin/pytest --quiet
 
 PACKAGES += curl git python3 python3-venv redis-server redis-tools
 LINTS += lint-python
 TESTS += test-python
 BENCHES += bench-python
 
-.PHONY: lint-python test-python bench-python
+.PHONY: python-tools lint-python test-python bench-python
+
+# A fixed name, since files that make reads before this one cannot use its variables in prerequisites.
+python-tools: $(PYTHON_VENV)/installed
 
 $(PYTHON_VENV)/installed: bindings/python/requirements-dev.txt | packages
 	$(PYTHON) -m venv $(PYTHON_VENV)
@@ -17,15 +21,13 @@ $(PYTHON_VENV)/installed: bindings/python/requirements-dev.txt | packages
 	touch $@
 
 # ruff reads every Python file in the repository.
-lint-python: $(PYTHON_VENV)/installed
+lint-python: python-tools
 	$(PYTHON_VENV)/bin/ruff check
 	$(PYTHON_VENV)/bin/ruff format --check
 	cd bindings/python && $(PYTHON_VENV)/bin/mypy
 
-test-python: library $(PYTHON_VENV)/installed
-	cd bindings/python && $(PYTHON_ENV) $(PYTHON_VENV)/bin/pytest --quiet
+test-python: library python-tools
+	cd bindings/python && $(PYTEST)
 
-# The benchmarks start Redis as the tests do.
-bench-python: library $(PYTHON_VENV)/installed
-	cd bindings/python && $(PYTHON_ENV) PYTHONPATH=$(PYTHON_SOURCE):tests \
-		$(PYTHON_VENV)/bin/python benches $(ROWS)
+bench-python: library python-tools
+	cd bindings/python && $(PYTHON_ENV) $(PYTHON_VENV)/bin/python benches $(ROWS)

@@ -28,7 +28,6 @@ test-redis: packages servers
 	cargo test --locked --doc store::
 
 lint-redis-peer:
-	test -z "$$(gofmt -l benches/redis)"
 	cd benches/redis && go vet ./...
 
 bench-redis: packages

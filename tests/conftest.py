@@ -1,12 +1,12 @@
 """What the tests in c/ and together/ share: an installed spile, and a real Redis."""
 
 import os
-import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from loopback import Redis
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -60,32 +60,7 @@ def shell(new_shell):
     return new_shell()
 
 
-@dataclass
-class Redis:
-    url: str
-    pid: int
-
-
 @pytest.fixture
 def redis(tmp_path):
-    # Another process can take a free port before the server does.
-    for _ in range(5):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        command = [
-            "redis-server",
-            "--bind",
-            "127.0.0.1",
-            "--port",
-            str(port),
-            "--save",
-            "",
-        ]
-        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                if any("Ready to accept connections" in line for line in server.stdout):
-                    yield Redis(f"redis://127.0.0.1:{port}", server.pid)
-                    return
-            finally:
-                server.kill()
-    pytest.fail("redis-server did not start")
+    with Redis(tmp_path) as server:
+        yield server

@@ -1,7 +1,5 @@
 """examples/c/server.c, asked by real curls."""
 
-import os
-import signal
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -9,6 +7,7 @@ from email import message_from_string
 from pathlib import Path
 
 import pytest
+from loopback import frozen
 
 POLICY = (Path(__file__).parents[2] / "examples/c/spile.toml").read_text()
 
@@ -36,16 +35,7 @@ def serving(new_shell):
 
 def send(url, *options):
     """Returns a curl that has sent its request."""
-    command = [
-        "curl",
-        "--silent",
-        "--verbose",
-        "--include",
-        "--noproxy",
-        "*",
-        "--max-time",
-        "60",
-    ]
+    command = ["curl", "--silent", "--verbose", "--include", "--noproxy", "*", "--max-time", "60"]
     pipe = subprocess.PIPE
     curl = subprocess.Popen([*command, *options, url], stdout=pipe, stderr=pipe, text=True)
     assert any(line.strip() == ">" for line in curl.stderr)
@@ -57,21 +47,12 @@ def receive(curl):
     return int(status_line.split()[1]), message_from_string(rest)
 
 
-@contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
 @pytest.mark.parametrize("store", ["default", "redis"])
 def test_six_curls_give_five_200s_and_a_429(serving, redis, store):
     settings = f'store = "{redis.url}"\ntimeout = "60s"\n' if store == "redis" else ""
     with serving(settings + POLICY) as server:
         # The six arrive together, however slowly curl starts on a loaded machine.
-        with stopped(server.pid):
+        with frozen(server):
             curls = [send(server.url) for _ in range(6)]
         answers = sorted(map(receive, curls), key=lambda answer: answer[0])
     statuses, responses = zip(*answers, strict=True)
@@ -131,7 +112,7 @@ def test_a_stopped_redis_and_a_client_that_leaves_hold_nobody_up(serving, redis)
         rate = "5/h"
     """
     with serving(policy) as server:
-        with stopped(redis.pid):
+        with redis.frozen():
             leaving, waiting = (
                 send(server.url + "limited"),
                 send(server.url + "limited"),

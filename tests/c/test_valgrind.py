@@ -24,7 +24,7 @@ def test_under_valgrind(shell, redis, compiler, sources):
     shell.environment |= {
         "TEST_FOLDER": str(shell.folder),
         "TEST_REDIS_URL": redis.url,
-        "TEST_REDIS_PID": str(redis.pid),
+        "TEST_REDIS_PID": str(redis.process.pid),
     }
     shell(f'cc {BUILD} $(pkg-config --cflags spile) -c "$SPILE"/tests/c/check.c')
     libraries = "$(pkg-config --cflags --libs spile jansson)"

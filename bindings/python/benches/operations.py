@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import Contender, addresses, median_ms, print_row, race, wanted
-from servers import PATIENCE, redis_server
+from loopback import PATIENCE_SECONDS, Redis
 
 import spile
 
@@ -81,8 +81,10 @@ def redis(folder: Path) -> None:
     async def fifty_callers(keys: list[str]) -> int:
         return sum(await asyncio.gather(*(caller(keys[first::50]) for first in range(50))))
 
-    with redis_server(folder) as server:
-        limiter = spile.Limiter(LIMIT, store=server.url, timeout=PATIENCE, on_store_error="deny")
+    with Redis(folder) as server:
+        limiter = spile.Limiter(
+            LIMIT, store=server.url, timeout=PATIENCE_SECONDS, on_store_error="deny"
+        )
         plain, one, fifty = race(
             addresses(1000),
             3000,

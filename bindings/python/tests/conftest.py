@@ -1,13 +1,13 @@
 import uuid
 
 import pytest
-from servers import PATIENCE, redis_server
+from loopback import PATIENCE_SECONDS, Redis
 from support import ThroughAsync
 
 
 @pytest.fixture(scope="session")
 def redis(tmp_path_factory):
-    with redis_server(tmp_path_factory.mktemp("redis")) as server:
+    with Redis(tmp_path_factory.mktemp("redis")) as server:
         yield server
 
 
@@ -22,7 +22,7 @@ def store(request, tmp_path):
     """Options that open a fresh store of each kind."""
     if request.param == "redis":
         url = request.getfixturevalue("redis_url")
-        return {"store": url, "capacity": 1000, "timeout": PATIENCE}
+        return {"store": url, "capacity": 1000, "timeout": PATIENCE_SECONDS}
     return {"store": tmp_path / "table" if request.param == "file" else "memory", "capacity": 1000}
 
 

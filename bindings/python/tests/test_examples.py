@@ -7,7 +7,8 @@ import time
 
 import pytest
 from gateways import Response
-from servers import wait_until, web_server
+from loopback import wait_until
+from servers import web_server
 from support import REPOSITORY
 
 ANN = "Authorization: Bearer anns-token"

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from servers import wait_until
+from loopback import wait_until
 from support import memory_policy, policy_on
 
 from spile import Policy

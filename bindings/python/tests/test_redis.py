@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 import pytest
-from servers import PATIENCE, redis_server, wait_until
+from loopback import PATIENCE_SECONDS, Redis, wait_until
 from support import policy_on
 
 from spile import Limiter, StoreError
@@ -12,18 +12,18 @@ from spile import Limiter, StoreError
 
 @pytest.fixture
 def limiter(redis_url):
-    return Limiter("1/day", burst=50, store=redis_url, capacity=1000, timeout=PATIENCE)
+    return Limiter("1/day", burst=50, store=redis_url, capacity=1000, timeout=PATIENCE_SECONDS)
 
 
 def test_the_loop_runs_while_redis_is_stopped(redis, redis_url, limiter):
-    store = {"store": redis_url, "capacity": 1000, "timeout": PATIENCE}
+    store = {"store": redis_url, "capacity": 1000, "timeout": PATIENCE_SECONDS}
     policy = policy_on(store, '[default]\nrate = "5/day"')
     verdict = policy.decide(peer="192.0.2.1")
     keyed = ["check", "peek", "reserve", "wait", "take_up_to", "charge", "refund"]
 
     async def main():
         threads = threading.active_count()
-        with redis.stopped():
+        with redis.frozen():
             calls = [
                 *(getattr(limiter, f"{name}_async")(name, 1) for name in keyed),
                 limiter.allow_async("allow"),
@@ -48,7 +48,7 @@ def test_the_loop_runs_while_redis_is_stopped(redis, redis_url, limiter):
 def test_other_threads_run_while_one_waits_for_redis(redis, limiter):
     decisions = []
     caller = threading.Thread(target=lambda: decisions.append(limiter.check("ann")))
-    with redis.stopped():
+    with redis.frozen():
         caller.start()
         caller.join(0.05)
         assert caller.is_alive()
@@ -65,7 +65,7 @@ def test_a_thousand_tasks_admit_exactly_the_burst(limiter):
 
 def test_cancelling_and_closing_with_calls_in_flight(redis, limiter):
     async def main():
-        with redis.stopped():
+        with redis.frozen():
             tasks = [asyncio.create_task(limiter.check_async(str(key))) for key in range(20)]
             await asyncio.sleep(0)
             for task in tasks[::2]:
@@ -84,7 +84,7 @@ def test_cancelling_and_closing_with_calls_in_flight(redis, limiter):
 )
 def test_an_outage_and_its_end(redis, redis_url, form, way, answers):
     limiter = form(Limiter("2/day", store=redis_url, timeout=0.2, on_store_error=way))
-    with redis.stopped():
+    with redis.frozen():
         decisions = [limiter.check("ann") for _ in range(3)]
     assert [each.allowed for each in decisions] == answers
     assert all(each.degraded for each in decisions)
@@ -96,16 +96,16 @@ def test_an_outage_and_its_end(redis, redis_url, form, way, answers):
 def test_limiters_share_a_local_store_in_an_outage(redis, redis_url, tmp_path):
     options = {"store": redis_url, "local_store": tmp_path / "table", "capacity": 10}
     first, second = Limiter("1/day", **options), Limiter("1/day", **options)
-    with redis.stopped():
+    with redis.frozen():
         assert [first.allow("ann"), second.allow("ann")] == [True, False]
 
 
 def test_a_password(tmp_path):
     def open_with(password):
         url = server.url.replace("//", f"//:{password}@")
-        return Limiter("1/day", store=url, capacity=1, timeout=PATIENCE)
+        return Limiter("1/day", store=url, capacity=1, timeout=PATIENCE_SECONDS)
 
-    with redis_server(tmp_path, "--requirepass", "sesame") as server:
+    with Redis(tmp_path, "--requirepass", "sesame") as server:
         assert not open_with("sesame").check("ann").degraded
         with pytest.raises(StoreError) as caught:
             open_with("barley")

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from servers import PATIENCE, wait_until, web_server
+from loopback import PATIENCE_SECONDS, wait_until
+from servers import web_server
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -51,7 +52,9 @@ def serving(name, folder, policy, workers):
 
 @contextlib.contextmanager
 def response_to(port, path):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, PATIENCE)) as connection:
+    with contextlib.closing(
+        http.client.HTTPConnection("127.0.0.1", port, PATIENCE_SECONDS)
+    ) as connection:
         connection.request("GET", path)
         yield connection.getresponse()
 
@@ -122,7 +125,7 @@ def test_a_stream_arrives_as_it_is_written(site):
 
 @pytest.mark.parametrize("name", ["gunicorn --preload", "uvicorn"])
 def test_workers_share_redis(name, tmp_path, redis, redis_url):
-    policy = f'store = "{redis_url}"\ntimeout = "{PATIENCE}s"\ncapacity = 1000\n{POLICY}'
+    policy = f'store = "{redis_url}"\ntimeout = "{PATIENCE_SECONDS}s"\ncapacity = 1000\n{POLICY}'
     with serving(name, tmp_path, policy, workers=2) as port:
         assert count_statuses(port, "/", 40) == {200: 5, 429: 35}
     assert redis.command("KEYS", redis_url.partition("prefix=")[2] + "*").strip()
@@ -140,13 +143,13 @@ def test_a_killed_worker_forgives_nothing(tmp_path):
 def test_a_websocket_handshake_is_limited_and_its_messages_are_not(tmp_path):
     with serving("uvicorn", tmp_path, POLICY, workers=1) as port:
         url = f"ws://127.0.0.1:{port}/users/a"
-        with connect(url, proxy=None, open_timeout=PATIENCE) as socket:
+        with connect(url, proxy=None, open_timeout=PATIENCE_SECONDS) as socket:
             assert socket.response.headers["X-RateLimit-Remaining"] == "0"
             socket.send("hello")
-            assert socket.recv(PATIENCE) == "HELLO"
+            assert socket.recv(PATIENCE_SECONDS) == "HELLO"
         with (
             pytest.raises(InvalidStatus) as caught,
-            connect(url, proxy=None, open_timeout=PATIENCE),
+            connect(url, proxy=None, open_timeout=PATIENCE_SECONDS),
         ):
             pass
     denial = caught.value.response

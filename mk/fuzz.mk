@@ -1,6 +1,3 @@
-LINTS += lint-fuzz
-BENCHES += bench-policy
-
 FUZZ_PARSERS ?= rate policy address path request log
 FUZZ_SECONDS ?= 60
 FUZZ_DIR := target/fuzz
@@ -11,13 +8,7 @@ FUZZ_FLAGS := --cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-covera
 	-Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
 	-Cllvm-args=-sanitizer-coverage-trace-compares
 
-.PHONY: bench-policy fuzz lint-fuzz
-
-bench-policy:
-	cargo bench --locked --quiet --bench policy -- $(ROWS)
-
-lint-fuzz:
-	rustfmt --check --edition 2024 fuzz/main.rs
+.PHONY: fuzz
 
 # Each parser keeps its corpus between runs, and a failing input is saved beside them.
 fuzz: packages

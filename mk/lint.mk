@@ -1,0 +1,17 @@
+# Each of these reads every file of its language. The checks that need a build are in their areas.
+PACKAGES += clang-format shellcheck
+LINTS += lint-format lint-shell
+
+.PHONY: lint-format lint-shell
+
+# cbindgen lays out spile.h.
+C_SOURCES = include/spile.hpp $(shell find benches examples tests -name '*.[ch]' -o -name '*.[ch]pp')
+
+# `cargo fmt` does not reach these two programs.
+lint-format: packages
+	rustfmt --check --edition 2024 fuzz/main.rs tests/file/peer/main.rs
+	clang-format --dry-run --Werror $(C_SOURCES)
+	test -z "$$(gofmt -d benches bindings tests | tee /dev/stderr)"
+
+lint-shell: packages
+	shellcheck .ci/run packaging/install scripts/* src/table/loom/run.sh
