@@ -10,7 +10,7 @@ C_PYTEST = PROFILE=$(PROFILE) C_WARNINGS="$(C_WARNINGS)" $(PYTEST)
 
 .PHONY: demo demo-packages lint-c test-c test-together bench-c
 
-demo: demo-packages build
+demo: demo-packages library
 	$(C_COMPILE) examples/c/demo.c $(C_LINK) -o $(OUT)/demo
 	@echo
 	@$(OUT)/demo

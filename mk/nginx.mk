@@ -7,10 +7,14 @@ PACKAGES += curl nginx nginx-dev redis-server wrk
 TESTS += test-nginx
 BENCHES += bench-nginx
 
-.PHONY: nginx test-nginx bench-nginx
+.PHONY: nginx nginx-packages test-nginx bench-nginx
+
+# A web server that builds the module has no use for what the tests need.
+nginx-packages:
+	@scripts/install-packages build-essential nginx nginx-dev
 
 # configure writes into the folder that it runs in, so it gets one that links to the source.
-$(NGINX_TREE)/objs/Makefile: bindings/nginx/config bindings/nginx/src $(wildcard $(NGINX_SOURCE)/src/core/nginx.h) | packages library
+$(NGINX_TREE)/objs/Makefile: bindings/nginx/config bindings/nginx/src $(wildcard $(NGINX_SOURCE)/src/core/nginx.h) | nginx-packages library
 	mkdir -p $(NGINX_TREE)
 	ln -sf -t $(NGINX_TREE) $(addprefix $(NGINX_SOURCE)/,auto conf_flags configure src)
 	cd $(NGINX_TREE) && SPILE_LIBRARY=../../../$(OUT)/libspile.a bash -c '. ./conf_flags && \
@@ -19,7 +23,7 @@ $(NGINX_TREE)/objs/Makefile: bindings/nginx/config bindings/nginx/src $(wildcard
 		> configure.log 2>&1 || { tail configure.log >&2; rm -f objs/Makefile; exit 1; }
 
 # A running nginx has the old file mapped, so it is replaced rather than written over.
-nginx: packages library $(NGINX_TREE)/objs/Makefile
+nginx: nginx-packages library $(NGINX_TREE)/objs/Makefile
 	$(MAKE) --silent -C $(NGINX_TREE) -f objs/Makefile modules >&2
 	cp --remove-destination $(NGINX_TREE)/objs/ngx_http_spile_module.so $(NGINX_MODULE)
 

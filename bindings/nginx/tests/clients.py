@@ -9,7 +9,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from servers import PATIENCE_SECONDS
+from loopback import PATIENCE_SECONDS
 
 
 def wrk(nginx, seconds):

@@ -1,5 +1,6 @@
 import pytest
-from servers import Nginx, Redis
+from loopback import Redis
+from servers import Nginx
 
 
 @pytest.fixture

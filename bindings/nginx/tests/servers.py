@@ -1,4 +1,4 @@
-"""Real nginx and Redis on loopback, each in a folder of its own."""
+"""Real nginx on loopback, in a folder of its own."""
 
 import contextlib
 import http.client
@@ -10,16 +10,16 @@ import signal
 import socket
 import subprocess
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
+
+from loopback import PATIENCE_SECONDS, reserve_port, wait_until
 
 ROOT = Path(__file__).resolve().parents[3]
 NGINX = os.environ.get("NGINX_BINARY", "/usr/sbin/nginx")
 MODULE = os.environ.get("NGINX_MODULE", ROOT / "target/nginx/ngx_http_spile_module.so")
 COMMAND = os.environ.get("SPILE_COMMAND", ROOT / "target/release/spile")
-PATIENCE_SECONDS = int(os.environ.get("PATIENCE_SECONDS", "60"))
 
 
 class Placeholders(Template):
@@ -46,22 +46,6 @@ listen 127.0.0.1:%port %listen;
 }
 }
 """
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.01)
-    return result
-
-
-def reserve_port():
-    """A socket that keeps others off its port, while a server can still listen there."""
-    holder = socket.socket()
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    return holder
 
 
 def read_process(pid, name):
@@ -271,42 +255,3 @@ class Nginx:
 
     def remaining(self, *request, **details):
         return int(self.request(*request, **details).headers["X-RateLimit-Remaining"])
-
-
-class Redis:
-    def __init__(self, folder):
-        self.folder = folder
-        self.holder = reserve_port()
-        self.port = self.holder.getsockname()[1]
-        self.url = f"redis://127.0.0.1:{self.port}"
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
-        self.holder.close()
-
-    def start(self):
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        self.process = subprocess.Popen(
-            ["redis-server", *options], cwd=self.folder, stdout=subprocess.DEVNULL
-        )
-        wait_until(lambda: self.command("ping") == "PONG")
-
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
-
-    def command(self, *words):
-        command = ["redis-cli", "-h", "127.0.0.1", "-p", str(self.port), *words]
-        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
-
-    @contextlib.contextmanager
-    def frozen(self):
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)

@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 
 import pytest
-from servers import ROOT, read_process, wait_until
+from loopback import wait_until
+from servers import ROOT, read_process
 
 CASES = json.loads((ROOT / "tests/cases/http.json").read_text())
 TABLE = 'store = "table"\ncapacity = 1000\n'

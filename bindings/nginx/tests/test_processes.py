@@ -9,7 +9,8 @@ from collections import Counter
 
 import pytest
 from clients import steady_load
-from servers import COMMAND, children, read_process, wait_until
+from loopback import wait_until
+from servers import COMMAND, children, read_process
 
 IN_FILE = "spile_zone api rate=1/day burst=5 store=table capacity=1000; spile api;"
 

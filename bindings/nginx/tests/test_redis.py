@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from clients import Http2, flood
-from servers import wait_until
+from loopback import wait_until
 
 ACCESS_LOG = "log_format short '$uri $status'; access_log access.log short;"
 UNLIMITED = "location /off { spile off; empty_gif; }"

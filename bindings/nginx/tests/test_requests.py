@@ -6,7 +6,7 @@ import time
 
 import pytest
 from clients import Http2
-from servers import wait_until
+from loopback import wait_until
 
 ACCESS_LOG = "log_format short '$uri $status $spile_status'; access_log access.log short;"
 JOURNEYS = """
