@@ -31,14 +31,15 @@ ngx_http_spile_map_memory(size_t len, ngx_log_t *log)
         ngx_free(memory);
         return NULL;
     }
-    *memory = (ngx_http_spile_memory_t) {
+    *memory = (ngx_http_spile_memory_t){
         .start = ngx_align_ptr(reserved, HUGE_PAGE),
         .len = len,
         .reserved = reserved,
         .users = 1,
     };
     if (mmap(memory->start, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1,
-             0) == MAP_FAILED)
+             0)
+        == MAP_FAILED)
     {
         ngx_http_spile_release_memory(memory);
         return NULL;

@@ -9,7 +9,7 @@ find_accept(ngx_http_request_t *r)
         ngx_table_elt_t *lines = part->elts;
 
         for (ngx_uint_t i = 0; i < part->nelts; i++) {
-            if (ngx_http_spile_is((ngx_str_t) {lines[i].key.len, lines[i].lowcase_key}, "accept")) {
+            if (ngx_http_spile_is((ngx_str_t){lines[i].key.len, lines[i].lowcase_key}, "accept")) {
                 return lines[i].value;
             }
         }
@@ -34,7 +34,8 @@ serve_metrics(ngx_http_request_t *r)
         ngx_palloc(r->pool, (all->zones.nelts + all->files.nelts) * sizeof *limiters);
     if (limiters == NULL
         || ngx_http_spile_add_header(r, (ngx_str_t) ngx_string("Cache-Control"),
-                                     (ngx_str_t) ngx_string("no-store")) != NGX_OK)
+                                     (ngx_str_t) ngx_string("no-store"))
+               != NGX_OK)
     {
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
@@ -52,7 +53,7 @@ serve_metrics(ngx_http_request_t *r)
     }
     ngx_str_t content_type = {report->content_type_len, (u_char *) report->content_type};
     ngx_int_t rc = ngx_http_spile_send(r, NGX_HTTP_OK, content_type,
-                                       (spile_bytes) {report->body, report->body_len});
+                                       (spile_bytes){report->body, report->body_len});
     spile_report_free(report);
     return rc;
 }

@@ -43,36 +43,32 @@ body_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *data)
 }
 
 static ngx_command_t commands[] = {
-    {ngx_string("spile_zone"), NGX_HTTP_MAIN_CONF | NGX_CONF_1MORE,
-     ngx_http_spile_zone_directive, NGX_HTTP_MAIN_CONF_OFFSET, 0, NULL},
+    {ngx_string("spile_zone"), NGX_HTTP_MAIN_CONF | NGX_CONF_1MORE, ngx_http_spile_zone_directive,
+     NGX_HTTP_MAIN_CONF_OFFSET, 0, NULL},
 
-    {ngx_string("spile_plan"), NGX_HTTP_MAIN_CONF | NGX_CONF_2MORE,
-     ngx_http_spile_plan_directive, NGX_HTTP_MAIN_CONF_OFFSET, 0, NULL},
+    {ngx_string("spile_plan"), NGX_HTTP_MAIN_CONF | NGX_CONF_2MORE, ngx_http_spile_plan_directive,
+     NGX_HTTP_MAIN_CONF_OFFSET, 0, NULL},
 
-    {ngx_string("spile"), ANY_LEVEL | NGX_CONF_1MORE,
-     ngx_http_spile_directive, NGX_HTTP_LOC_CONF_OFFSET, 0, NULL},
+    {ngx_string("spile"), ANY_LEVEL | NGX_CONF_1MORE, ngx_http_spile_directive,
+     NGX_HTTP_LOC_CONF_OFFSET, 0, NULL},
 
-    {ngx_string("spile_policy"), ANY_LEVEL | NGX_CONF_1MORE,
-     ngx_http_spile_policy_directive, NGX_HTTP_LOC_CONF_OFFSET, 0, NULL},
+    {ngx_string("spile_policy"), ANY_LEVEL | NGX_CONF_1MORE, ngx_http_spile_policy_directive,
+     NGX_HTTP_LOC_CONF_OFFSET, 0, NULL},
 
-    {ngx_string("spile_dry_run"), ANY_LEVEL | NGX_CONF_FLAG,
-     ngx_conf_set_flag_slot, NGX_HTTP_LOC_CONF_OFFSET,
-     offsetof(ngx_http_spile_loc_conf_t, dry_run), NULL},
+    {ngx_string("spile_dry_run"), ANY_LEVEL | NGX_CONF_FLAG, ngx_conf_set_flag_slot,
+     NGX_HTTP_LOC_CONF_OFFSET, offsetof(ngx_http_spile_loc_conf_t, dry_run), NULL},
 
-    {ngx_string("spile_log_level"), ANY_LEVEL | NGX_CONF_TAKE1,
-     ngx_conf_set_enum_slot, NGX_HTTP_LOC_CONF_OFFSET,
-     offsetof(ngx_http_spile_loc_conf_t, log_level), log_levels},
+    {ngx_string("spile_log_level"), ANY_LEVEL | NGX_CONF_TAKE1, ngx_conf_set_enum_slot,
+     NGX_HTTP_LOC_CONF_OFFSET, offsetof(ngx_http_spile_loc_conf_t, log_level), log_levels},
 
-    {ngx_string("spile_status"), ANY_LEVEL | NGX_CONF_TAKE1,
-     ngx_conf_set_num_slot, NGX_HTTP_LOC_CONF_OFFSET,
-     offsetof(ngx_http_spile_loc_conf_t, status), &status_bounds},
+    {ngx_string("spile_status"), ANY_LEVEL | NGX_CONF_TAKE1, ngx_conf_set_num_slot,
+     NGX_HTTP_LOC_CONF_OFFSET, offsetof(ngx_http_spile_loc_conf_t, status), &status_bounds},
 
-    {ngx_string("spile_headers"), ANY_LEVEL | NGX_CONF_TAKE1,
-     ngx_conf_set_enum_slot, NGX_HTTP_LOC_CONF_OFFSET,
-     offsetof(ngx_http_spile_loc_conf_t, headers), header_styles},
+    {ngx_string("spile_headers"), ANY_LEVEL | NGX_CONF_TAKE1, ngx_conf_set_enum_slot,
+     NGX_HTTP_LOC_CONF_OFFSET, offsetof(ngx_http_spile_loc_conf_t, headers), header_styles},
 
-    {ngx_string("spile_body"), ANY_LEVEL | NGX_CONF_TAKE2,
-     body_directive, NGX_HTTP_LOC_CONF_OFFSET, 0, NULL},
+    {ngx_string("spile_body"), ANY_LEVEL | NGX_CONF_TAKE2, body_directive, NGX_HTTP_LOC_CONF_OFFSET,
+     0, NULL},
 
     {ngx_string("spile_metrics"), NGX_HTTP_LOC_CONF | NGX_CONF_NOARGS,
      ngx_http_spile_metrics_directive, NGX_HTTP_LOC_CONF_OFFSET, 0, NULL},
@@ -85,8 +81,7 @@ create_main_conf(ngx_conf_t *cf)
 {
     ngx_http_spile_main_conf_t *conf = ngx_pcalloc(cf->pool, sizeof *conf);
 
-    if (conf == NULL
-        || ngx_array_init(&conf->zones, cf->pool, 4, sizeof(void *)) != NGX_OK
+    if (conf == NULL || ngx_array_init(&conf->zones, cf->pool, 4, sizeof(void *)) != NGX_OK
         || ngx_array_init(&conf->uses, cf->pool, 4, sizeof(void *)) != NGX_OK
         || ngx_array_init(&conf->files, cf->pool, 4, sizeof(void *)) != NGX_OK
         || ngx_array_init(&conf->plans, cf->pool, 4, sizeof(ngx_http_spile_plan_t)) != NGX_OK)

@@ -8,7 +8,7 @@
 ngx_http_spile_source_t
 ngx_http_spile_here(ngx_conf_t *cf)
 {
-    return (ngx_http_spile_source_t) {cf->conf_file->file.name.data, cf->conf_file->line};
+    return (ngx_http_spile_source_t){cf->conf_file->file.name.data, cf->conf_file->line};
 }
 
 // Logs as ngx_conf_log_error does, and returns NGX_ERROR.
@@ -92,7 +92,7 @@ ngx_http_spile_read_parameters(ngx_conf_t *cf, ngx_uint_t first,
                                &name);
             return NGX_ERROR;
         }
-        parameter->value = (ngx_str_t) {arguments[i].len - name.len - 1, name.data + name.len + 1};
+        parameter->value = (ngx_str_t){arguments[i].len - name.len - 1, name.data + name.len + 1};
     }
     return NGX_OK;
 }
@@ -120,7 +120,8 @@ ngx_http_spile_read_time(ngx_conf_t *cf, ngx_http_spile_parameter_t *parameter, 
     }
     ngx_int_t ms = ngx_parse_time(&parameter->value, 0);
     if (ms == NGX_ERROR || ms < least_ms || ms > MAX_TIME_MS) {
-        return refuse_value(cf, parameter, "a time such as 500ms or 2s, from %ims to 24d", least_ms);
+        return refuse_value(cf, parameter, "a time such as 500ms or 2s, from %ims to 24d",
+                            least_ms);
     }
     *ns = (uint64_t) ms * NGX_HTTP_SPILE_NS_PER_MS;
     return NGX_OK;
@@ -140,8 +141,8 @@ ngx_http_spile_read_choice(ngx_conf_t *cf, ngx_http_spile_parameter_t *parameter
             *choice = each->value;
             return NGX_OK;
         }
-        end = ngx_slprintf(end, names + sizeof names, each == choices ? "%V" : " or %V",
-                           &each->name);
+        end =
+            ngx_slprintf(end, names + sizeof names, each == choices ? "%V" : " or %V", &each->name);
     }
     return refuse_value(cf, parameter, "%*s", (size_t) (end - names), names);
 }

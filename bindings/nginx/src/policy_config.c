@@ -57,7 +57,8 @@ find_or_add_file(ngx_conf_t *cf, ngx_str_t path, bool watch)
         return NULL;
     }
     ngx_http_spile_file_t *file = cleanup->data;
-    *file = (ngx_http_spile_file_t) {.source = ngx_http_spile_here(cf), .path = path, .watch = watch};
+    *file =
+        (ngx_http_spile_file_t){.source = ngx_http_spile_here(cf), .path = path, .watch = watch};
     cleanup->handler = close_file;
     shared->init = load_file;
     shared->data = file;
@@ -89,8 +90,7 @@ ngx_http_spile_policy_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *data)
     }
 
     ngx_http_spile_policy_t *policy = conf->policy = ngx_pcalloc(cf->pool, sizeof *policy);
-    if (policy == NULL
-        || ngx_http_spile_read_parameters(cf, 2, given) != NGX_OK
+    if (policy == NULL || ngx_http_spile_read_parameters(cf, 2, given) != NGX_OK
         || ngx_http_spile_read_variable(cf, &given[USER], &policy->user) != NGX_OK
         || ngx_http_spile_read_variable(cf, &given[PLAN], &policy->plan) != NGX_OK
         || ngx_http_spile_read_cost(cf, &given[COST], &policy->cost) != NGX_OK

@@ -20,15 +20,15 @@ gather_headers(ngx_http_request_t *r, spile_header *headers, spile_request *requ
         }
     }
     // nginx goes by the host in the request line before that in the Host header, so a route must.
-    headers[count++] = (spile_header) {{"host", 4}, ngx_http_spile_bytes(r->headers_in.server)};
+    headers[count++] = (spile_header){{"host", 4}, ngx_http_spile_bytes(r->headers_in.server)};
 
     for (ngx_list_part_t *part = &r->headers_in.headers.part; part != NULL; part = part->next) {
         ngx_table_elt_t *lines = part->elts;
 
         for (ngx_uint_t i = 0; i < part->nelts; i++) {
             if (&lines[i] != r->headers_in.host) {
-                headers[count++] = (spile_header) {ngx_http_spile_bytes(lines[i].key),
-                                                   ngx_http_spile_bytes(lines[i].value)};
+                headers[count++] = (spile_header){ngx_http_spile_bytes(lines[i].key),
+                                                  ngx_http_spile_bytes(lines[i].value)};
             }
         }
     }
@@ -84,8 +84,7 @@ ngx_http_spile_start_policy(ngx_http_request_t *r, ngx_http_spile_loc_conf_t *co
     spile_verdict verdict;
     ngx_int_t cost;
 
-    if (ctx == NULL
-        || gather_headers(r->main, headers, &request) != NGX_OK
+    if (ctx == NULL || gather_headers(r->main, headers, &request) != NGX_OK
         || evaluate(r, directive->user, &request.user) != NGX_OK
         || evaluate(r, directive->plan, &request.plan) != NGX_OK
         || ngx_http_spile_evaluate_cost(r, &directive->cost, &cost) != NGX_OK)
@@ -99,9 +98,9 @@ ngx_http_spile_start_policy(ngx_http_request_t *r, ngx_http_spile_loc_conf_t *co
 
     spile_policy *policy = directive->file->policy;
     spile_status status = directive->file->remote
-        ? spile_policy_start(policy, ngx_http_spile_queue, (uintptr_t) ctx, &request, &verdict,
-                             &ctx->pending)
-        : spile_policy_decide(policy, &request, &verdict);
+                              ? spile_policy_start(policy, ngx_http_spile_queue, (uintptr_t) ctx,
+                                                   &request, &verdict, &ctx->pending)
+                              : spile_policy_decide(policy, &request, &verdict);
     return ctx->pending != NULL ? ngx_http_spile_await_store(ctx) : conclude(ctx, status, &verdict);
 }
 
@@ -109,7 +108,8 @@ ngx_int_t
 ngx_http_spile_continue_policy(ngx_http_spile_ctx_t *ctx)
 {
     spile_verdict verdict;
-    spile_status status = spile_policy_finish(ctx->conf->policy->file->policy, ctx->pending, &verdict);
+    spile_status status =
+        spile_policy_finish(ctx->conf->policy->file->policy, ctx->pending, &verdict);
 
     ctx->pending = NULL;
     return conclude(ctx, status, &verdict);

@@ -36,7 +36,7 @@ ngx_http_spile_create_ctx(ngx_http_request_t *r)
         return NULL;
     }
     ngx_http_spile_ctx_t *ctx = cleanup->data;
-    *ctx = (ngx_http_spile_ctx_t) {
+    *ctx = (ngx_http_spile_ctx_t){
         .request = r,
         .conf = ngx_http_get_module_loc_conf(r, ngx_http_spile_module),
         .remaining = SPILE_UNKNOWN,

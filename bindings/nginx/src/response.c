@@ -9,7 +9,7 @@ static ngx_http_output_header_filter_pt next_header_filter;
 static ngx_str_t
 text_of(ngx_http_spile_ctx_t *ctx, spile_span span)
 {
-    return (ngx_str_t) {span.len, ctx->text + span.offset};
+    return (ngx_str_t){span.len, ctx->text + span.offset};
 }
 
 // The value of one of the verdict's headers, or NULL data.
@@ -27,7 +27,7 @@ ngx_http_spile_header(ngx_http_spile_ctx_t *ctx, ngx_str_t name)
 static ngx_int_t
 copy(ngx_pool_t *pool, const void *bytes, size_t len, ngx_str_t *text)
 {
-    *text = (ngx_str_t) {len, ngx_pnalloc(pool, len)};
+    *text = (ngx_str_t){len, ngx_pnalloc(pool, len)};
     if (text->data == NULL) {
         return NGX_ERROR;
     }
@@ -82,9 +82,9 @@ deny(ngx_http_spile_ctx_t *ctx, const spile_verdict *verdict)
     // "100 Continue" must not be invited to send its body.
     r->err_status = 0;
     r->expect_tested = 1;
-    ngx_http_finalize_request(
-        r, ngx_http_spile_send(r, verdict->status, ngx_http_spile_header(ctx, content_type_name),
-                               body));
+    ngx_http_finalize_request(r, ngx_http_spile_send(r, verdict->status,
+                                                     ngx_http_spile_header(ctx, content_type_name),
+                                                     body));
     return NGX_DONE;
 }
 
@@ -112,7 +112,8 @@ ngx_http_spile_conclude(ngx_http_spile_ctx_t *ctx, const spile_verdict *verdict)
     }
 
     bool passes = verdict->allowed || conf->dry_run;
-    if (copy(r->pool, verdict->text + verdict->rule.offset, verdict->rule.len, &ctx->rule) != NGX_OK) {
+    if (copy(r->pool, verdict->text + verdict->rule.offset, verdict->rule.len, &ctx->rule)
+        != NGX_OK) {
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
     ngx_log_error(conf->log_level, r->connection->log, 0, "limiting requests%s, by %s \"%V\"",
@@ -130,7 +131,7 @@ ngx_http_spile_add_header(ngx_http_request_t *r, ngx_str_t name, ngx_str_t value
         return NGX_ERROR;
     }
     // This also clears `next`, in the versions that have it.
-    *header = (ngx_table_elt_t) {.hash = 1, .key = name, .value = value};
+    *header = (ngx_table_elt_t){.hash = 1, .key = name, .value = value};
     return NGX_OK;
 }
 

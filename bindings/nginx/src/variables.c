@@ -37,7 +37,7 @@ get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *value, uintptr_t 
         }
         text.len = ngx_sprintf(text.data, "%uL", ctx->remaining) - text.data;
     }
-    *value = (ngx_http_variable_value_t) {
+    *value = (ngx_http_variable_value_t){
         .len = text.len,
         .valid = text.len > 0,
         .not_found = text.len == 0,
@@ -57,7 +57,8 @@ ngx_http_spile_add_variables(ngx_conf_t *cf)
     };
 
     for (ngx_uint_t i = 0; i < sizeof names / sizeof names[0]; i++) {
-        ngx_http_variable_t *variable = ngx_http_add_variable(cf, &names[i], NGX_HTTP_VAR_NOCACHEABLE);
+        ngx_http_variable_t *variable =
+            ngx_http_add_variable(cf, &names[i], NGX_HTTP_VAR_NOCACHEABLE);
 
         if (variable == NULL) {
             return NGX_ERROR;

@@ -46,7 +46,8 @@ check_name(ngx_conf_t *cf, ngx_str_t name)
     if (name.len == 0 || name.len >= SPILE_NAME_SIZE || strpbrk((char *) name.data, "=$") != NULL) {
         return ngx_http_spile_mistake(cf->log, ngx_http_spile_here(cf),
                                       "a name comes before the parameters, and is 1 to %d bytes "
-                                      "with no \"=\" or \"$\"", SPILE_NAME_SIZE - 1);
+                                      "with no \"=\" or \"$\"",
+                                      SPILE_NAME_SIZE - 1);
     }
     return NGX_OK;
 }
@@ -63,8 +64,8 @@ read_plan(ngx_conf_t *cf, ngx_http_spile_parameter_t *rate, ngx_http_spile_param
         return ngx_http_spile_mistake(cf->log, plan->source, "rate= is missing, as in rate=10r/s");
     }
     if (burst->value.data == NULL) {
-        return ngx_http_spile_mistake(cf->log, plan->source,
-                                      "burst= is missing: it is how many requests can pass at once");
+        return ngx_http_spile_mistake(
+            cf->log, plan->source, "burst= is missing: it is how many requests can pass at once");
     }
     if (ngx_http_spile_read_number(cf, burst, 0, UINT32_MAX, &tokens) != NGX_OK) {
         return NGX_ERROR;
@@ -81,10 +82,12 @@ read_key(ngx_conf_t *cf, ngx_http_spile_parameter_t *key, ngx_http_spile_zone_t 
         return NGX_ERROR;
     }
     // Taken as text, key=ip or a forgotten "$" would put every client in one bucket.
-    if (zone->key != NULL && zone->key->lengths == NULL && !ngx_http_spile_is(key->value, "global")) {
+    if (zone->key != NULL && zone->key->lengths == NULL && !ngx_http_spile_is(key->value, "global"))
+    {
         return ngx_http_spile_mistake(cf->log, zone->source,
                                       "key=%V has no variable: leave it out for the client's "
-                                      "address, or write key=global for one bucket", &key->value);
+                                      "address, or write key=global for one bucket",
+                                      &key->value);
     }
     zone->key_is_address = ngx_http_spile_is(key->value, "$binary_remote_addr")
                            || ngx_http_spile_is(key->value, "$remote_addr");
@@ -97,7 +100,7 @@ create_use(ngx_conf_t *cf, ngx_str_t zone_name)
     ngx_http_spile_use_t *use = ngx_palloc(cf->pool, sizeof *use);
 
     if (use != NULL) {
-        *use = (ngx_http_spile_use_t) {
+        *use = (ngx_http_spile_use_t){
             .cost.constant = NGX_CONF_UNSET,
             .burst = NGX_CONF_UNSET,
             .zone_name = zone_name,
@@ -113,8 +116,21 @@ static ngx_int_t
 read_zone(ngx_conf_t *cf, ngx_http_spile_zone_t *zone, ngx_http_spile_plan_t *own)
 {
     enum {
-        RATE, BURST, KEY, FALLBACK, IPV6_PREFIX, PLAN, CAPACITY, WHEN_FULL, IDLE_TIMEOUT, CLOCK,
-        STORE, GROUP, TIMEOUT, ON_STORE_ERROR, COUNT
+        RATE,
+        BURST,
+        KEY,
+        FALLBACK,
+        IPV6_PREFIX,
+        PLAN,
+        CAPACITY,
+        WHEN_FULL,
+        IDLE_TIMEOUT,
+        CLOCK,
+        STORE,
+        GROUP,
+        TIMEOUT,
+        ON_STORE_ERROR,
+        COUNT
     };
     ngx_http_spile_parameter_t given[COUNT + 1] = {
         [RATE].name = "rate",
@@ -143,13 +159,15 @@ read_zone(ngx_conf_t *cf, ngx_http_spile_zone_t *zone, ngx_http_spile_plan_t *ow
         || ngx_http_spile_read_number(cf, &given[IPV6_PREFIX], 1, 128, &ipv6_prefix) != NGX_OK
         || ngx_http_spile_read_variable(cf, &given[PLAN], &zone->plan) != NGX_OK
         || ngx_http_spile_read_number(cf, &given[CAPACITY], 1, MAX_CAPACITY, &capacity) != NGX_OK
-        || ngx_http_spile_read_choice(cf, &given[WHEN_FULL], when_full_choices,
-                                      &options->when_full) != NGX_OK
-        || ngx_http_spile_read_time(cf, &given[IDLE_TIMEOUT], 1, &options->idle_timeout_ns) != NGX_OK
+        || ngx_http_spile_read_choice(cf, &given[WHEN_FULL], when_full_choices, &options->when_full)
+               != NGX_OK
+        || ngx_http_spile_read_time(cf, &given[IDLE_TIMEOUT], 1, &options->idle_timeout_ns)
+               != NGX_OK
         || ngx_http_spile_read_choice(cf, &given[CLOCK], clocks, &options->clock) != NGX_OK
         || ngx_http_spile_read_time(cf, &given[TIMEOUT], 1, &options->timeout_ns) != NGX_OK
         || ngx_http_spile_read_choice(cf, &given[ON_STORE_ERROR], store_error_choices,
-                                      &options->on_store_error) != NGX_OK)
+                                      &options->on_store_error)
+               != NGX_OK)
     {
         return NGX_ERROR;
     }
@@ -201,8 +219,7 @@ ngx_http_spile_zone_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *data)
     ngx_http_spile_plan_t *own = ngx_array_push(&zone->plans);
     ngx_memzero(own, sizeof *own);
 
-    if (check_name(cf, name) != NGX_OK
-        || read_zone(cf, zone, own) != NGX_OK
+    if (check_name(cf, name) != NGX_OK || read_zone(cf, zone, own) != NGX_OK
         || ngx_http_spile_append(&zone->uses, itself) != NGX_OK
         || ngx_http_spile_append(&all->zones, zone) != NGX_OK)
     {
@@ -220,8 +237,7 @@ ngx_http_spile_plan_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *data)
     ngx_str_t *arguments = cf->args->elts;
     ngx_http_spile_plan_t *plan = ngx_array_push(&all->plans);
 
-    if (plan == NULL
-        || check_name(cf, arguments[2]) != NGX_OK
+    if (plan == NULL || check_name(cf, arguments[2]) != NGX_OK
         || ngx_http_spile_read_parameters(cf, 3, given) != NGX_OK
         || read_plan(cf, &given[RATE], &given[BURST], plan) != NGX_OK)
     {
@@ -274,8 +290,7 @@ ngx_http_spile_directive(ngx_conf_t *cf, ngx_command_t *cmd, void *data)
     }
 
     ngx_http_spile_use_t *use = create_use(cf, name);
-    if (use == NULL
-        || check_name(cf, name) != NGX_OK
+    if (use == NULL || check_name(cf, name) != NGX_OK
         || ngx_http_spile_read_parameters(cf, 2, given) != NGX_OK
         || ngx_http_spile_read_number(cf, &given[BURST], 0, UINT32_MAX, &use->burst) != NGX_OK
         || ngx_http_spile_read_cost(cf, &given[COST], &use->cost) != NGX_OK
@@ -380,8 +395,7 @@ ngx_http_spile_link_zones(ngx_conf_t *cf)
     }
     for (ngx_uint_t i = 0; i < all->uses.nelts; i++) {
         uses[i]->zone = require_zone(cf, uses[i]->zone_name, uses[i]->source);
-        if (uses[i]->zone == NULL
-            || ngx_http_spile_append(&uses[i]->zone->uses, uses[i]) != NGX_OK
+        if (uses[i]->zone == NULL || ngx_http_spile_append(&uses[i]->zone->uses, uses[i]) != NGX_OK
             || work_out_limits(cf, uses[i]) != NGX_OK)
         {
             return NGX_ERROR;

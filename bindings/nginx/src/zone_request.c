@@ -60,7 +60,7 @@ make_claim(ngx_http_request_t *r, ngx_http_spile_use_t *use, claim_t *claim, spi
     ngx_str_t plan = ngx_null_string;
     ngx_int_t cost;
 
-    *claim = (claim_t) {.use = use, .key_is_address = zone->key_is_address};
+    *claim = (claim_t){.use = use, .key_is_address = zone->key_is_address};
     if (zone->key != NULL && ngx_http_complex_value(r, zone->key, &claim->key) != NGX_OK) {
         return NGX_ERROR;
     }
@@ -96,7 +96,7 @@ ngx_http_spile_start_zones(ngx_http_request_t *r, ngx_http_spile_loc_conf_t *con
     if (claims == NULL) {
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
-    *claims = (ngx_http_spile_claims_t) {.outcomes = (spile_outcome *) &claims->each[most]};
+    *claims = (ngx_http_spile_claims_t){.outcomes = (spile_outcome *) &claims->each[most]};
 
     for (ngx_uint_t i = 0; i < most; i++) {
         ngx_uint_t next = claims->count;

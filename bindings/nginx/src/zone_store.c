@@ -25,12 +25,13 @@ name_use(ngx_pool_t *pool, ngx_http_spile_use_t *use, ngx_uint_t kind)
         return NULL;
     }
     if (kind != BY_BURST) {
-        end = ngx_sprintf(end, "%V %s%V\n", server, use->location->exact_match ? "=" : "", location);
+        end =
+            ngx_sprintf(end, "%V %s%V\n", server, use->location->exact_match ? "=" : "", location);
     }
     if (kind != BY_PLACE) {
         end = ngx_sprintf(end, "%i", use->burst);
     }
-    named->name.str = (ngx_str_t) {end - text, text};
+    named->name.str = (ngx_str_t){end - text, text};
     named->name.node.key = ngx_crc32_short(text, end - text);
     named->use = use;
     return named;
@@ -86,12 +87,13 @@ continue_lineages(ngx_http_spile_zone_t *zone, ngx_http_spile_zone_t *earlier)
         for (ngx_uint_t plan = 0; plan < zone->plans.nelts; plan++) {
             ngx_http_spile_terms_t *terms = &uses[i]->terms[plan];
             // The clients of a new plan were under the zone's own limit until now.
-            spile_lineage *before = replaced == NULL ? NULL
-                : &replaced->terms[ngx_http_spile_find_plan(earlier, plans[plan].name)].lineage;
+            spile_lineage *before =
+                replaced == NULL
+                    ? NULL
+                    : &replaced->terms[ngx_http_spile_find_plan(earlier, plans[plan].name)].lineage;
 
             if (spile_limiter_succeed(zone->limiter, before, &terms->limit, &terms->lineage)
-                != SPILE_OK)
-            {
+                != SPILE_OK) {
                 return NGX_ERROR;
             }
         }
