@@ -9,7 +9,7 @@ use super::header::{DAMAGED, Description, FIXED_WORDS};
 use super::mapping::Mapping;
 use super::os::{self, Lock};
 use super::{BOARD_AT, Region, Wanted, size_for};
-use crate::{Access, Error, ErrorKind};
+use crate::{Access, Clock, Error, ErrorKind};
 
 /// A file can be removed between being opened and being locked, but not again and again.
 const ATTEMPTS: usize = 4;
@@ -34,10 +34,7 @@ pub(crate) fn open(
         access,
         group,
     };
-    (0..ATTEMPTS)
-        .find_map(|_| opener.attempt().transpose())
-        .unwrap_or_else(|| Err("keeps being removed".to_owned()))
-        .map_err(|fault| error_in(path, &fault))
+    opener.open()
 }
 
 /// Removes the table file at `path` if no process has it open and no bucket in it is short of
@@ -51,7 +48,22 @@ pub(crate) fn remove_if_closed(
     path: &Path,
     expendable: impl Fn(&Region) -> bool,
 ) -> Result<bool, Error> {
-    let region = open(path, Wanted::default(), Access::Existing, None)?;
+    // The caller says nothing of the table's clock, or of a group that this user shares it with.
+    let own = (path.symlink_metadata().ok()).filter(|found| found.uid() == os::user_id());
+    let open_on = |clock| {
+        let opener = Opener {
+            path,
+            wanted: Wanted {
+                capacity: None,
+                clock,
+            },
+            access: Access::Existing,
+            group: own.as_ref().map(Metadata::gid),
+        };
+        opener.open()
+    };
+    let region =
+        open_on(Clock::default()).or_else(|error| open_on(Clock::Manual).map_err(|_| error))?;
     let remove = || {
         let file = region.file.as_ref().expect("the region is a file's");
         if !Lock::Removing.try_take(file)? || !expendable(&region) {
@@ -78,6 +90,13 @@ struct Opener<'a> {
 }
 
 impl Opener<'_> {
+    fn open(&self) -> Result<Region, Error> {
+        (0..ATTEMPTS)
+            .find_map(|_| self.attempt().transpose())
+            .unwrap_or_else(|| Err("keeps being removed".to_owned()))
+            .map_err(|fault| error_in(self.path, &fault))
+    }
+
     /// `None` means that the file came or went meanwhile.
     fn attempt(&self) -> Result<Option<Region>, Fault> {
         let writes = self.access != Access::Look;
