@@ -7,6 +7,7 @@ use siphasher::sip::SipHasher13;
 
 use super::anchor::Anchor;
 use super::size_for;
+use crate::clock::kernel_ns;
 use crate::hash::mix;
 use crate::table::groups_for;
 use crate::{Clock, MAX_CAPACITY};
@@ -32,8 +33,10 @@ pub(super) struct Description {
 
 impl Description {
     pub(super) fn new(capacity: u64, clock: Clock) -> Self {
+        // Forked workers inherit ahash's seeds, and would otherwise all draw the same key.
+        let occasion = (std::process::id(), kernel_ns(libc::CLOCK_MONOTONIC));
         let random = ahash::RandomState::new();
-        let hash_key = [random.hash_one(0), random.hash_one(1)].map(|word| word.max(1));
+        let hash_key = [0, 1].map(|half| random.hash_one((half, occasion)).max(1));
         Self {
             capacity,
             hash_key,
