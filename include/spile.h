@@ -973,8 +973,8 @@ spile_status spile_limiter_finish(const struct spile_limiter *limiter,
                                   size_t *denied_by);
 
 // Frees a call without its answer, even after its limiter has been freed. No later
-// spile_queue_ready reports its tag. If it has already been sent, it still takes effect. NULL is
-// ignored.
+// spile_queue_ready reports its tag. It still takes effect if it has already been sent, or holds
+// only charges, refunds and resets. NULL is ignored.
 void spile_pending_cancel(struct spile_pending *pending);
 
 // Picks, from the decisions of an all-or-nothing call and its `denied_by`, the one that

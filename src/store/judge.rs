@@ -191,10 +191,9 @@ impl<'a> Judge<'a> {
     fn stand_in(&self, question: &Question) -> Step {
         let (limit, action) = (&question.era.limit, question.action);
         let if_full = step(limit, action, 0, 0);
-        let can_be_denied = !question.gives_back() && !matches!(action, Action::Charge { .. });
         match self.on_store_error {
             OnStoreError::Local => question.apply_locally(self.limiter, action),
-            OnStoreError::Deny if can_be_denied && if_full.allowed => Step {
+            OnStoreError::Deny if question.can_be_denied() && if_full.allowed => Step {
                 wait: limit.tick_at(OUTAGE_RETRY_NS),
                 ..Step::no_room(limit, 0)
             },

@@ -36,7 +36,8 @@ impl Started {
 /// A call that is waiting for a remote store.
 ///
 /// Await `&mut pending` on any executor, and then pass it to [`Limiter::finish`]. It is ready by
-/// the timeout at the latest. Dropping it cancels whatever has not been sent.
+/// the timeout at the latest. Dropping it cancels whatever has not been sent, unless it holds only
+/// charges, refunds and resets: a client must not escape a charge by hanging up.
 #[must_use]
 pub struct Pending {
     mode: Mode,
@@ -123,6 +124,7 @@ impl Drop for Pending {
     fn drop(&mut self) {
         if let Ok(call) = self.call()
             && !call.is_over()
+            && self.questions.iter().any(Question::can_be_denied)
         {
             call.end();
         }

@@ -54,6 +54,10 @@ impl Question {
         matches!(self.action, Action::Refund { .. } | Action::Reset)
     }
 
+    pub(super) fn can_be_denied(&self) -> bool {
+        !self.gives_back() && !matches!(self.action, Action::Charge { .. })
+    }
+
     pub(super) fn apply_locally(&self, limiter: &Limiter, action: Action) -> Step {
         let (table, now_ns) = (limiter.table(), limiter.region.timer.now_ns());
         match &self.lineage {

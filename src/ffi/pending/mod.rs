@@ -119,9 +119,12 @@ pub unsafe extern "C" fn spile_queue_new(queue: *mut *mut spile_queue) -> spile_
 /// NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_queue_free(queue: *mut spile_queue) {
-    if !queue.is_null() {
-        drop(Box::from_raw(queue));
-    }
+    guard(|| {
+        if !queue.is_null() {
+            drop(Box::from_raw(queue));
+        }
+        Ok(())
+    });
 }
 
 /// Gives this process's descriptor, which is readable while there are tags to collect. Poll it,
@@ -248,8 +251,8 @@ pub unsafe extern "C" fn spile_limiter_finish(
 }
 
 /// Frees a call without its answer, even after its limiter has been freed. No later
-/// spile_queue_ready reports its tag. If it has already been sent, it still takes effect. NULL is
-/// ignored.
+/// spile_queue_ready reports its tag. It still takes effect if it has already been sent, or holds
+/// only charges, refunds and resets. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_pending_cancel(pending: *mut spile_pending) {
     guard(|| spile_pending::take(pending).map(drop));
