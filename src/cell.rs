@@ -13,7 +13,7 @@ pub(crate) trait Cell {
     fn replace(&self, limit: &Limit, seen: u64, full_at: u64) -> bool;
 }
 
-/// When the time for [`try_check`] is read.
+/// When the time for [`try_apply`] is read.
 #[derive(Clone, Copy)]
 pub(crate) enum Reading<'a> {
     /// After the word is loaded, so that one reading serves a denial too.
@@ -32,31 +32,30 @@ impl Reading<'_> {
     }
 }
 
-/// Answers a check at the first try, unless it is earlier than `from_ns`, or returns `None` having
-/// changed nothing. It is all that most checks need, and small enough to inline.
+/// Answers at the first try, unless it is earlier than `from_ns`, or returns `None` having changed
+/// nothing. It is all that most calls need, and small enough to inline.
 #[inline(always)]
-pub(crate) fn try_check(
+pub(crate) fn try_apply(
     cell: &impl Cell,
     limit: &Limit,
-    cost: u64,
+    action: Action,
     reading: Reading<'_>,
     from_ns: u64,
 ) -> Option<Step> {
+    if action.gives_back() {
+        // That always takes the exact time.
+        return None;
+    }
     let (seen, full_at) = cell.load(limit)?;
-    let now_ns = reading.ns();
-    let slack = if let Reading::After(timer) = reading {
-        timer.slack_ticks()
-    } else {
-        u64::MAX
+    let now_ns = Some(reading.ns()).filter(|&now_ns| now_ns >= from_ns)?;
+    let step = step(limit, action, full_at, limit.tick_at(now_ns));
+    if step.is_final {
+        return store(cell, limit, seen, &step).then_some(step);
+    }
+    let Reading::After(timer) = reading else {
+        return None;
     };
-    let step = step(
-        limit,
-        Action::Check { cost },
-        full_at,
-        limit.tick_at(now_ns),
-    );
-    let stands = now_ns >= from_ns && (step.is_final || step.wait > slack);
-    (stands && store(cell, limit, seen, &step)).then_some(step)
+    (!step.allowed && step.wait > timer.slack_ticks()).then_some(step)
 }
 
 /// Applies `judge(full_at, now)` atomically, or returns `None` if the bucket has lost its place.

@@ -46,6 +46,11 @@ impl Action {
     }
 
     #[inline]
+    pub(crate) fn gives_back(self) -> bool {
+        matches!(self, Self::Refund { .. } | Self::Reset)
+    }
+
+    #[inline]
     pub(crate) fn is_peek(self) -> bool {
         matches!(self, Self::Peek { .. })
     }

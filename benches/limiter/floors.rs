@@ -9,7 +9,7 @@ use governor::clock::{Clock, DefaultClock, Reference};
 use crate::harness::{Harness, repeated};
 
 #[repr(align(64))]
-struct Line(AtomicU64);
+struct Line([AtomicU64; 8]);
 
 fn swap(word: &AtomicU64, time: impl Fn() -> u64) -> bool {
     let seen = word.load(Acquire);
@@ -32,7 +32,7 @@ fn lines(count: usize) -> Vec<Line> {
     let page = lines.as_mut_ptr().map_addr(|address| address & !4095);
     // SAFETY: the advice changes no contents.
     unsafe { libc::madvise(page.cast(), count * size_of::<Line>(), libc::MADV_HUGEPAGE) };
-    lines.resize_with(count, || Line(AtomicU64::new(0)));
+    lines.resize_with(count, || Line(Default::default()));
     lines
 }
 
@@ -56,10 +56,14 @@ pub fn rows(harness: &mut Harness) {
         let work = format!("the kernel's {name} clock and a swap");
         row(&work, repeated(move || swap(word, || kernel(id))));
     }
-    for (count, size) in [(100_000, "100,000"), (500_000, "500,000")] {
+    for (count, size) in [(100_000, "100,000"), (250_000, "250,000")] {
         let (lines, mut random) = (lines(count), fastrand::Rng::with_seed(1));
-        let work = format!("the counter and a swap in any of {size} cache lines");
-        let pass = repeated(move || swap(&lines[random.usize(..count)].0, counter));
+        let work = format!("the counter, a look in one of {size} cache lines, and a swap");
+        let pass = repeated(move || {
+            // As in any hash table, what the line holds says which word to swap.
+            let Line(words) = &lines[random.usize(..count)];
+            swap(&words[4 + words[0].load(Acquire) as usize % 4], counter)
+        });
         row(&work, pass);
     }
 }

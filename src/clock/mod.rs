@@ -87,7 +87,12 @@ impl Timer {
     /// The cheapest reading, which may be a little older than loads that came before it.
     #[inline(always)]
     pub(crate) fn recent_ns(&self) -> u64 {
-        self.read(counter::recent_ns)
+        // Passed by name, it would be called through a shim that is not inlined.
+        #[allow(clippy::redundant_closure)]
+        self.read(
+            #[inline(always)]
+            || counter::recent_ns(),
+        )
     }
 
     /// A time no earlier than this thread's last [`now_ns`](Self::now_ns), and perhaps no later.

@@ -23,16 +23,20 @@ struct Named(
 
 impl Named {
     #[inline(always)]
-    unsafe fn apply(self, action: Action) -> Result<Decision, Failure> {
+    unsafe fn apply<T>(
+        self,
+        action: Action,
+        finish: impl FnOnce(Decision) -> T,
+    ) -> Result<T, Failure> {
         let Self(limiter, key, key_len, limit) = self;
         let (key, terms) = (pointer::key(key, key_len)?, spile_limit::terms(limit)?);
-        Ok(spile_limiter::get(limiter)?.apply(Operation { key, action, terms }))
+        Ok(spile_limiter::get(limiter)?.apply_then(Operation { key, action, terms }, finish))
     }
 
     /// One copy of the limiter's code for all but the hottest calls.
     #[inline(never)]
     unsafe fn apply_any(self, action: Action) -> Result<Decision, Failure> {
-        self.apply(action)
+        self.apply(action, |decision| decision)
     }
 }
 
@@ -75,8 +79,9 @@ pub unsafe extern "C" fn spile_limiter_allow(
     guard(|| {
         let allowed = output(allowed, false)?;
         let bucket = Named(limiter, key, key_len, std::ptr::null());
-        *allowed = bucket.apply(Action::Check { cost: 1 })?.allowed;
-        Ok(())
+        bucket.apply(Action::Check { cost: 1 }, |answer| {
+            *allowed = answer.allowed
+        })
     })
 }
 
@@ -92,8 +97,13 @@ pub unsafe extern "C" fn spile_limiter_check(
     limit: *const spile_limit,
     decision: *mut spile_decision,
 ) -> spile_status {
-    answer(decision, || {
-        Named(limiter, key, key_len, limit).apply(Action::Check { cost })
+    guard(|| {
+        let decision = output(decision, spile_decision::DENIED)?;
+        Named(limiter, key, key_len, limit).apply(
+            Action::Check { cost },
+            #[inline(always)]
+            |answer| *decision = spile_decision::of(answer),
+        )
     })
 }
 

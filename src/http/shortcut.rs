@@ -12,7 +12,7 @@ use super::verdict::{Judgement, Reported};
 use super::{Request, Rule, Rules, Source};
 use crate::address::AddressKey;
 use crate::metrics::RuleId;
-use crate::{Limiter, Lineage, Terms};
+use crate::{Action, Limiter, Lineage, Operation, Terms};
 
 /// What such a decision reads about its rule, kept small so that many rules stay in the cache.
 pub(super) struct Shortcut {
@@ -72,7 +72,11 @@ impl Shortcut {
         key[8..].copy_from_slice(&address.to_be_bytes());
         let cost = request.cost.unwrap_or(shortcut.cost);
         let lineage = &loaded.lineages[shortcut.lineage as usize];
-        let decision = limiter.check_under(&key, cost, Terms::Lineage(lineage));
+        let decision = limiter.apply(Operation {
+            key: &key,
+            action: Action::Check { cost },
+            terms: Terms::Lineage(lineage),
+        });
         let address = || Some(AddressKey::new(Ipv4Addr::from_bits(address).into(), 0));
         match decision.allowed {
             true => limiter.record_allowed(shortcut.counter),

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::Limiter;
 use crate::bucket::Step;
-use crate::cell::{Reading, try_check};
+use crate::cell::{Reading, try_apply};
 use crate::decision::NEVER;
 use crate::lineage::Era;
 use crate::metrics::Counter;
@@ -19,65 +19,41 @@ pub(crate) const BATCH: usize = 32;
 impl Limiter {
     /// Carries out any operation.
     #[inline(always)]
-    pub fn apply(&self, Operation { key, action, terms }: Operation<'_>) -> Decision {
-        match action {
-            Action::Check { cost } => self.check_under(key, cost, terms),
-            _ => self.apply_any(Operation { key, action, terms }),
-        }
+    pub fn apply(&self, operation: Operation<'_>) -> Decision {
+        self.apply_then(operation, |decision| decision)
     }
 
-    /// The hot path. Its arguments are scalars so that they stay in registers.
+    /// The hot path. Each branch has its own `finish`, so the usual decision stays in registers.
     #[inline(always)]
-    pub(crate) fn check_under(&self, key: &[u8], cost: u64, terms: Terms<'_>) -> Decision {
+    pub(crate) fn apply_then<T>(
+        &self,
+        Operation { key, action, terms }: Operation<'_>,
+        finish: impl FnOnce(Decision) -> T,
+    ) -> T {
         if self.remote.is_some() || key.len() > MAX_KEY_LEN {
-            return self.apply_any(Operation {
-                key,
-                action: Action::Check { cost },
-                terms,
-            });
+            return finish(self.apply_without_table(Operation { key, action, terms }));
         }
         let (key_hash, reading) = (self.key_hash(key), Reading::After(&self.region.timer));
         let era = self.era_under(terms);
-        match self.front(key_hash, &era).try_check(&era, cost, reading) {
-            Some(step) => self.conclude(&step, &era, Action::Check { cost }),
-            None => self.check_in_full(key_hash, cost, terms, reading),
+        match self.front(key_hash, &era).try_apply(&era, action, reading) {
+            Some(step) => finish(self.conclude(&step, &era, action)),
+            None => finish(self.apply_in_full(key_hash, action, terms, reading)),
         }
     }
 
+    /// For a remote store, or a key that is too long.
     #[inline(never)]
-    fn check_in_full(
-        &self,
-        key_hash: u64,
-        cost: u64,
-        terms: Terms<'_>,
-        reading: Reading<'_>,
-    ) -> Decision {
-        let id = key_hash ^ self.era_under(terms).tag;
-        self.table().home(id).prefetch();
-        self.apply_hashed(key_hash, Action::Check { cost }, terms, reading)
+    fn apply_without_table(&self, operation: Operation<'_>) -> Decision {
+        let Some(remote) = &self.remote else {
+            return self.refuse(operation.action);
+        };
+        let mut decision = [Decision::REFUSED];
+        remote.apply_each(self, &[operation], &mut decision);
+        decision[0]
     }
 
     #[inline(never)]
-    fn apply_any(&self, operation: Operation<'_>) -> Decision {
-        let Operation { key, action, terms } = operation;
-        if let Some(remote) = &self.remote {
-            let mut decision = [Decision::REFUSED];
-            remote.apply_each(self, &[operation], &mut decision);
-            decision[0]
-        } else if key.len() > MAX_KEY_LEN {
-            self.refuse(action)
-        } else {
-            self.apply_hashed(
-                self.key_hash(key),
-                action,
-                terms,
-                Reading::After(&self.region.timer),
-            )
-        }
-    }
-
-    #[inline(always)]
-    fn apply_hashed(
+    fn apply_in_full(
         &self,
         key_hash: u64,
         action: Action,
@@ -85,12 +61,13 @@ impl Limiter {
         reading: Reading<'_>,
     ) -> Decision {
         let (table, era) = (self.table(), self.era_under(terms));
-        self.front(key_hash, &era).prefetch();
+        let target = Target::new(key_hash, &era);
+        table.home(target.id).prefetch();
         let now_ns = reading.ns();
         let step = if now_ns < era.carry_until_ns {
             table.apply_under(key_hash, &self.lineage_under(terms, &era), action, now_ns)
         } else {
-            table.apply(&Target::new(key_hash, &era), action, now_ns)
+            table.apply(&target, action, now_ns)
         };
         self.conclude(&step, &era, action)
     }
@@ -154,23 +131,21 @@ impl Limiter {
             // The time is the same throughout each run of quick answers, and is converted once.
             while let Some((index, (&(key_hash, ..), operation))) =
                 rest.find(|(index, ((_, _, held), operation))| {
-                    let (Some(held), Action::Check { cost }) = (held, operation.action) else {
+                    let Some(held) = held.filter(|_| operation.key.len() <= MAX_KEY_LEN) else {
                         return true;
                     };
                     let era = era_beside(operation.terms, || own);
-                    let reading = Reading::Before(now_ns);
-                    operation.key.len() > MAX_KEY_LEN
-                        || try_check(held, &era.limit, cost, reading, era.carry_until_ns)
-                            .map(|step| answer(*index, step.decision(&era.limit)))
-                            .is_none()
+                    let (action, reading) = (operation.action, Reading::Before(now_ns));
+                    try_apply(&held, &era.limit, action, reading, era.carry_until_ns)
+                        .map(|step| answer(*index, step.decision(&era.limit)))
+                        .is_none()
                 })
             {
                 let Operation { key, action, terms } = operation;
-                let decision = match action {
-                    Action::Check { cost } if key.len() <= MAX_KEY_LEN => {
-                        self.check_in_full(key_hash, cost, terms, Reading::Before(now_ns))
-                    }
-                    _ => self.apply_any(operation),
+                let decision = if key.len() > MAX_KEY_LEN {
+                    self.refuse(action)
+                } else {
+                    self.apply_in_full(key_hash, action, terms, Reading::Before(now_ns))
                 };
                 answer(index, decision);
                 // It may have written at a later time, and the same key may come again.

@@ -15,7 +15,7 @@ use crate::hash::KeyHasher;
 use crate::metrics::Counter;
 use crate::region::Region;
 use crate::table::Table;
-use crate::{Action, Decision, Error, JointDecision, Limit, Lineage, Operation, Terms, WhenFull};
+use crate::{Action, Decision, Error, JointDecision, Limit, Lineage, Operation, WhenFull};
 
 /// A token bucket for each key, in fixed memory. Threads share it by reference.
 ///
@@ -70,19 +70,19 @@ impl Limiter {
     /// Takes one token if it is there. This is the cheapest call.
     #[inline]
     pub fn allow(&self, key: impl AsRef<[u8]>) -> bool {
-        self.check_under(key.as_ref(), 1, Terms::Default).allowed
+        self.check(key, 1).allowed
     }
 
     /// Takes `cost` tokens if they are there. A denial takes nothing.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, key: impl AsRef<[u8]>, cost: u64) -> Decision {
-        self.check_under(key.as_ref(), cost, Terms::Default)
+        self.apply(Operation::new(&key, Action::Check { cost }))
     }
 
     /// [`check`](Self::check) under `limit`, which has its own buckets.
     #[inline]
     pub fn check_with(&self, key: impl AsRef<[u8]>, cost: u64, limit: &Limit) -> Decision {
-        self.check_under(key.as_ref(), cost, Terms::Limit(limit))
+        self.apply(Operation::new(&key, Action::Check { cost }).with_limit(limit))
     }
 
     /// Says whether [`check`](Self::check) would pass, and changes nothing.

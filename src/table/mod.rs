@@ -18,7 +18,7 @@ use place::Survey;
 use slot::{Held, NOBODY, State};
 
 use crate::bucket::{Step, step};
-use crate::cell::{Cell, Reading, try_check, update};
+use crate::cell::{Cell, Reading, try_apply, update};
 use crate::clock::Timer;
 use crate::limit::NS_PER_MS;
 use crate::lineage::{Era, Lineage, Start};
@@ -205,7 +205,7 @@ impl<'a> Table<'a> {
     ) -> Step {
         let mut target = self.target(key_hash, lineage, now_ns);
         // What is given back must not be inherited again.
-        let gives_back = matches!(action, Action::Refund { .. } | Action::Reset);
+        let gives_back = action.gives_back();
         let forget_sources = || {
             let sources = lineage.sources(now_ns);
             sources.for_each(|era| self.forget(key_hash ^ era.tag));
@@ -270,9 +270,20 @@ impl<'a> Table<'a> {
 }
 
 impl Front<'_> {
-    /// The common case of [`Table::apply`]: a check on a bucket in this line that inherits nothing.
+    /// The common case of [`Table::apply`]: a bucket in this line that inherits nothing.
     #[inline(always)]
-    pub(crate) fn try_check(&self, era: &Era, cost: u64, reading: Reading<'_>) -> Option<Step> {
-        try_check(&self.find()?, &era.limit, cost, reading, era.carry_until_ns)
+    pub(crate) fn try_apply(
+        &self,
+        era: &Era,
+        action: Action,
+        reading: Reading<'_>,
+    ) -> Option<Step> {
+        try_apply(
+            &self.find()?,
+            &era.limit,
+            action,
+            reading,
+            era.carry_until_ns,
+        )
     }
 }

@@ -115,12 +115,7 @@ impl World {
             true => Reading::Before(now_ns),
             false => Reading::After(&self.timer),
         };
-        let quick = match action {
-            Action::Check { cost } => {
-                Front::of(&self.lines, target.id).try_check(era, cost, reading)
-            }
-            _ => None,
-        };
+        let quick = Front::of(&self.lines, target.id).try_apply(era, action, reading);
         quick.unwrap_or_else(|| match now_ns < era.carry_until_ns {
             true => table.apply_under(key_hash, lineage, action, now_ns),
             false => table.apply(&target, action, now_ns),
