@@ -30,7 +30,7 @@ pub(super) struct Settings {
 impl Settings {
     pub fn from_config(config: &Config) -> Result<Self, Mistake> {
         if let Some(store) = &config.store {
-            Store::of(Path::new(store)).map_err(|error| Place::top("store").mistake(error))?;
+            check_store(store)?;
         }
         config
             .capacity
@@ -197,6 +197,17 @@ fn choice<T: FromStr<Err = Error> + Default>(
     choice
         .map(Option::unwrap_or_default)
         .map_err(|error| Place::top(field).mistake(error))
+}
+
+fn check_store(store: &str) -> Result<(), Mistake> {
+    match Store::of(Path::new(store)) {
+        // The text is not quoted, since it may hold a password.
+        Ok(Store::Url(url)) if !url.contains("://") => Err(Place::top("store").mistake(
+            "it looks like a URL but has no scheme; start it with redis://, or a path with ./",
+        )),
+        Ok(_) => Ok(()),
+        Err(error) => Err(Place::top("store").mistake(error)),
+    }
 }
 
 fn duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, Mistake> {

@@ -219,6 +219,22 @@ fn a_policys_client_is_found_by_what_the_operator_knows() {
 }
 
 #[test]
+fn a_table_that_is_sought_in_the_wrong_place_comes_with_advice() {
+    let sandbox = Sandbox::new();
+    sandbox.write("spile.toml", "default = { rate = '1/s' }");
+    sandbox
+        .run("stats spile.toml")
+        .fails_naming(&["--policy spile.toml"]);
+    sandbox
+        .run("stats --policy spile.toml")
+        .fails_naming(&["No such file", "each user"]);
+    sandbox.write("spile.toml", "store = 'table'");
+    let outcome = sandbox.run("stats --policy spile.toml");
+    outcome.fails_naming(&["No such file"]);
+    assert!(!outcome.stderr.contains("each user"));
+}
+
+#[test]
 fn stats_shows_what_the_server_counted() {
     let sandbox = Sandbox::new();
     let policy = open_policy(&sandbox, POLICY);

@@ -111,6 +111,16 @@ fn it_says_whether_made_up_keys_escape_a_limit() {
 }
 
 #[test]
+fn a_store_that_lacks_its_scheme_is_a_mistake() {
+    for store in ["localhost:6379", "ann:hunter2@localhost"] {
+        let outcome = validate(&format!("\nstore = '{store}'"));
+        outcome.fails_naming(&["line 2", "no scheme"]);
+        assert!(!outcome.stderr.contains("hunter2"));
+    }
+    validate("store = './odd:name'").shows(0, &["in ./odd:name, for every process"]);
+}
+
+#[test]
 fn the_store_is_described_but_not_opened_and_its_password_not_shown() {
     validate("store = 'table'").shows(0, &["in table, for every process", "is not limited"]);
     validate("store = 'memory'\nenabled = false").shows(0, &["each process", "not enabled"]);

@@ -77,7 +77,12 @@ fn read(arguments: &Arguments) -> Result<Metrics> {
         );
     }
     let unused_limit = Limit::from_rate("1/s".parse()?)?;
-    let limiter = store::builder(store, unused_limit, Access::Look)?.build()?;
+    let looks_like_policy = store.to_ascii_lowercase().ends_with(".toml");
+    let opened = store::builder(store, unused_limit, Access::Look)?.build();
+    let limiter = opened.map_err(|error| match looks_like_policy {
+        true => format!("{error}; for a policy, give --policy {store}"),
+        false => error.to_string(),
+    })?;
     Ok(Metrics::exact(&[&limiter]))
 }
 

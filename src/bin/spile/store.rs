@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
-use spile::http::{Options, Policy};
-use spile::{Access, Builder, Decision, Limit, Limiter};
+use spile::http::{Options, Policy, Rules};
+use spile::{Access, Builder, Decision, ErrorKind, Limit, Limiter};
 
 use crate::Result;
 
 /// A command has to connect first, and has no request waiting on it.
 const REDIS_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_TABLE_ADVICE: &str =
+    "each user has a default table of its own, so run this as the user who starts the server";
 
 pub fn builder(store: &str, limit: Limit, access: Access) -> Result<Builder> {
     require_shared(store)?;
@@ -27,7 +29,12 @@ pub fn open_policy(path: &Path, store: Option<&str>, access: Access) -> Result<P
         access,
         ..Options::default()
     };
-    let policy = options.load(path)?;
+    let has_default_table =
+        || store.is_none() && Rules::load(path).is_ok_and(|rules| rules.store().is_none());
+    let policy = options.load(path).map_err(|error| match error.kind() {
+        ErrorKind::Store if has_default_table() => format!("{error}; {DEFAULT_TABLE_ADVICE}"),
+        _ => error.to_string(),
+    })?;
     require_shared(policy.store())?;
     Ok(policy)
 }
