@@ -5,7 +5,7 @@ LINTS += lint-format lint-shell
 .PHONY: lint-format lint-shell
 
 # cbindgen lays out spile.h.
-C_FOLDERS := benches bindings/nginx examples tests
+C_FOLDERS := benches bindings examples tests
 C_SOURCES = include/spile.hpp $(shell find $(C_FOLDERS) -name '*.[ch]' -o -name '*.[ch]pp')
 
 # `cargo fmt` does not reach these two programs.
