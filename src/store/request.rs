@@ -126,6 +126,12 @@ impl Request {
             };
             match *change {
                 Change::Act(action) if action.is_peek() => {}
+                // Another host may be carrying debts over from a limit that this one never had. That
+                // lasts one refill at most, and spares a bucket written since the change.
+                Change::Act(Action::Reset) => if_passed.push(Write {
+                    keep_for: Duration::from_nanos(limit.ns_for(limit.burst_ticks())) + grace,
+                    ..write(now)
+                }),
                 Change::Act(action) => {
                     let step = step(limit, action, full_at, now);
                     let carried = (full_at > stored.max(now)).then_some(full_at);

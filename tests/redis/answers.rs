@@ -195,6 +195,21 @@ fn a_change_of_limit_carries_what_other_hosts_spent() {
 }
 
 #[test]
+fn a_reset_by_a_host_that_never_had_the_old_limit_holds() {
+    let (server, cluster) = (Server::start(), Cluster::start(Program::Redis));
+    for url in [server.url(), cluster.url()] {
+        let (limiter, operator) = (open(&url, 3), open(&url, 4));
+        assert!(limiter.check("reset", 3).allowed() && limiter.check("kept", 3).allowed());
+        limiter.set_limit(slow(4));
+        operator.reset("reset");
+        // Long enough for a key to expire that was kept only until its bucket was full.
+        thread::sleep(Duration::from_millis(20));
+        let remaining = ["reset", "kept"].map(|key| limiter.check(key, 1).remaining());
+        assert_eq!(remaining, [3, 0]);
+    }
+}
+
+#[test]
 fn a_key_that_is_too_long_is_refused_alone() {
     let server = Server::start();
     let limiter = open(&server.url(), 5);
@@ -286,7 +301,7 @@ fn keys_are_prefixed_digests_that_expire_when_the_bucket_is_full() {
     let limiter = open(&format!("{}/2?prefix=api%20limits:", server.url()), 5);
     limiter.peek("only looked at", 1);
     limiter.check("denied for good", 6);
-    limiter.reset("never used");
+    limiter.refund("never used", 1);
     limiter.check("secret", 2);
 
     let mut connection = redis::Client::open(format!("{}/2", server.url())).unwrap();
@@ -307,6 +322,14 @@ fn keys_are_prefixed_digests_that_expire_when_the_bucket_is_full() {
     assert!(age_s.abs() < PATIENCE.as_secs_f64(), "{age_s}");
 
     limiter.reset("secret");
+    let life: u64 = redis::cmd("TTL").arg(&keys).query(&mut connection).unwrap();
+    assert!(
+        (18_000 - PATIENCE.as_secs()..=18_000).contains(&life),
+        "{life}"
+    );
+
+    limiter.check("secret", 2);
+    limiter.refund("secret", 2);
     wait_until("the key expires", || {
         redis::cmd("EXISTS").arg(&keys).query(&mut connection) == Ok(0)
     });

@@ -5,7 +5,7 @@
 -- two pairs, ms * per_ms + ticks is exact when it is small, and always has the right sign.
 --
 -- A call of a library function costs as much as dozens of operators, so the usual path makes few.
-local READ, TAKE, TAKE_UP_TO, CHARGE, GIVE_BACK, FORGET = 0, 1, 2, 3, 4, 5
+local READ, TAKE, TAKE_UP_TO, CHARGE, GIVE_BACK, FORGET, RESET = 0, 1, 2, 3, 4, 5, 6
 local END_OF_TIME_MS = 2 ^ 42
 local call, decode, encode, format = redis.call, struct.unpack, struct.pack, string.format
 local keys, input = KEYS, ARGV[1]
@@ -106,6 +106,8 @@ while at <= #input do
 
     if kind == FORGET then
       changed[key] = { 0, 0, 0, 0 }
+    elseif kind == RESET then -- kept for span, so that no host carries an earlier limit's debt in
+      changed[key] = { now_ms, now_ticks, written_ms, span_ms + 1 + grace_ms }
     elseif add_ms * per_ms + add_ticks ~= 0 then
       ticks = now_ticks + short_ticks + add_ticks
       local whole_ms = (ticks - ticks % per_ms) / per_ms

@@ -23,6 +23,7 @@ enum Kind {
     Charge,
     GiveBack,
     Forget,
+    Reset,
 }
 
 /// How a call names the script. A server that lacks it says so without running anything.
@@ -126,7 +127,7 @@ fn push_update(input: &mut Vec<u8>, update: &Update) {
         ),
         Change::Act(Action::Charge { tokens }) => (Kind::Charge, 0, ticks(tokens), 0),
         Change::Act(Action::Refund { tokens }) => (Kind::GiveBack, 0, ticks(tokens), u64::MAX),
-        Change::Act(Action::Reset) => (Kind::GiveBack, 0, u64::MAX, u64::MAX),
+        Change::Act(Action::Reset) => (Kind::Reset, 0, limit.burst_ticks(), 0),
         Change::Undo { cost, full_at } => (Kind::GiveBack, 0, ticks(cost), full_at),
         Change::Forget => (Kind::Forget, 0, 0, 0),
     };
