@@ -152,3 +152,28 @@ fn a_file_is_removed_only_when_closed_and_idle() {
     assert_eq!(remove_if_unused(&scene.path), Ok(true));
     assert_eq!(scene.file_count(), 0);
 }
+
+#[test]
+fn a_file_is_removed_whatever_its_clock_or_group() {
+    let scene = Scene::new();
+    let own_group = fs::metadata(scene.folder.path()).unwrap().gid();
+    let manual = || scene.builder().clock(Clock::Manual);
+    for builder in [manual(), scene.builder().group(own_group.to_string())] {
+        drop(builder.capacity(10).build().unwrap());
+        assert_eq!(remove_if_unused(&scene.path), Ok(true));
+    }
+    assert!(manual().capacity(10).build().unwrap().allow("alice"));
+    assert_eq!(remove_if_unused(&scene.path), Ok(false));
+}
+
+#[test]
+fn tables_that_forked_workers_make_are_not_taken_for_one() {
+    let scene = Scene::with_table();
+    let paths = ["a", "b"].map(|name| scene.folder.path().join(name));
+    let open = |path| builder(path).capacity(10).build().unwrap();
+    for path in &paths {
+        Child::fork(|| assert!(!open(path).check("alice", 6).allowed())).join();
+    }
+    let [a, b] = paths.each_ref().map(|path| open(path));
+    assert_eq!(spile::metrics::Metrics::of(&[&a, &b]).limited, 2);
+}

@@ -106,3 +106,29 @@ fn cannot_be_given_with_a_url() {
             .contains("not both")
     );
 }
+
+#[test]
+fn dropping_a_call_cancels_a_check_but_not_a_charge_or_a_refund() {
+    static HELD: Mutex<()> = Mutex::new(());
+    static IS_BUSY: Mutex<bool> = Mutex::new(false);
+    let hold = |replies| {
+        *IS_BUSY.lock().unwrap() = true;
+        drop(HELD.lock());
+        replies
+    };
+    let builder = Limiter::builder(slow(10)).timeout(PATIENCE);
+    let limiter = on_map(builder, hold).build().unwrap();
+    let start = |action| {
+        let pending =
+            limiter.start_each(&[Operation::new("key", action)], &mut [Decision::default()]);
+        pending.unwrap()
+    };
+    let held = HELD.lock();
+    let _in_flight = start(Action::Peek { cost: 0 });
+    wait_until("the connection is busy", || *IS_BUSY.lock().unwrap());
+    drop(start(Action::Check { cost: 1 }));
+    drop(start(Action::Charge { tokens: 6 }));
+    drop(start(Action::Refund { tokens: 2 }));
+    drop(held);
+    assert_eq!(limiter.peek("key", 0).remaining(), 6);
+}
