@@ -110,10 +110,10 @@ impl Policy {
         self.warnings.any()
     }
 
-    /// Something to log: a sign that clients are not being told apart, which is given once, or why
-    /// a watched file was not loaded.
+    /// Something to log: a sign that clients are not being told apart, which is given once, why a
+    /// watched file was not loaded, or why the store is failing, at most once a minute.
     pub fn take_warning(&self) -> Option<String> {
-        self.warnings.take()
+        self.warnings.take(&self.limiter)
     }
 
     #[inline(always)]
@@ -137,7 +137,12 @@ impl Policy {
     pub(crate) fn decide_by(&self, Version(loaded): Version, request: &Request) -> Verdict {
         let subject = Subject::of(&loaded.rules, request);
         match Shortcut::take(&self.limiter, &loaded, &subject, request) {
-            Some(judgement) => Verdict { loaded, judgement },
+            Some(judgement) => {
+                if judgement.degraded {
+                    self.warnings.store_failed();
+                }
+                Verdict { loaded, judgement }
+            }
             None => self.decide_in_full(loaded, subject, request),
         }
     }
@@ -191,6 +196,9 @@ impl Policy {
     fn judge(&self, loaded: &Loaded, operations: &Operations, decisions: &[Decision]) -> Judgement {
         let judgement = Judgement::new(&loaded.rules, operations, decisions);
         self.warnings.raise_once(operations.warnings);
+        if judgement.degraded {
+            self.warnings.store_failed();
+        }
         super::results::count(&self.limiter, loaded, operations, &judgement);
         judgement
     }

@@ -45,7 +45,7 @@ pub(super) struct Judgement {
     pub taken: Taken,
     pub knows_tokens: bool,
     reported: Option<Reported>,
-    degraded: bool,
+    pub degraded: bool,
     client: Hop,
 }
 

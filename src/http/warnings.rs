@@ -1,14 +1,18 @@
-//! Things that the operator should hear of once. The host takes them and logs them its own way.
+//! Things that the operator should hear of. The host takes them and logs them its own way.
 //!
-//! There is no lock here, so a process may fork at any moment.
+//! Raising one takes no lock, so a process may fork at any moment.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use arc_swap::ArcSwapOption;
 
 use super::{MAX_CLIENT_BYTES, MAX_PATH_BYTES};
+use crate::Limiter;
+use crate::clock::kernel_ns;
+
+const STORE_WARNING_INTERVAL_NS: u64 = 60_000_000_000;
 
 #[derive(Clone, Copy)]
 pub(super) enum Warning {
@@ -16,14 +20,16 @@ pub(super) enum Warning {
     UntrustedProxy,
     Oversized,
     ReloadFailed,
+    StoreFailed,
 }
 
 impl Warning {
-    const ALL: [Self; 4] = [
+    const ALL: [Self; 5] = [
         Self::NoAddress,
         Self::UntrustedProxy,
         Self::Oversized,
         Self::ReloadFailed,
+        Self::StoreFailed,
     ];
 
     pub const fn bit(self) -> u8 {
@@ -36,6 +42,7 @@ pub(super) struct Warnings {
     ever_raised: AtomicU8,
     waiting: AtomicU8,
     reload_error: ArcSwapOption<String>,
+    next_store_warning_ns: AtomicU64,
 }
 
 impl Warnings {
@@ -55,21 +62,34 @@ impl Warnings {
         self.waiting.fetch_or(Warning::ReloadFailed.bit(), AcqRel);
     }
 
+    #[cold]
+    pub fn store_failed(&self) {
+        let now = kernel_ns(libc::CLOCK_MONOTONIC_COARSE);
+        let postpone = |due| (now >= due).then_some(now + STORE_WARNING_INTERVAL_NS);
+        if self
+            .next_store_warning_ns
+            .fetch_update(Relaxed, Relaxed, postpone)
+            .is_ok()
+        {
+            self.waiting.fetch_or(Warning::StoreFailed.bit(), AcqRel);
+        }
+    }
+
     #[inline]
     pub fn any(&self) -> bool {
         self.waiting.load(Acquire) != 0
     }
 
-    pub fn take(&self) -> Option<String> {
+    pub fn take(&self, limiter: &Limiter) -> Option<String> {
         let claim =
             |warning: &Warning| self.waiting.fetch_and(!warning.bit(), AcqRel) & warning.bit() != 0;
         Warning::ALL
             .into_iter()
             .filter(claim)
-            .find_map(|warning| self.message(warning))
+            .find_map(|warning| self.message(warning, limiter))
     }
 
-    fn message(&self, warning: Warning) -> Option<String> {
+    fn message(&self, warning: Warning, limiter: &Limiter) -> Option<String> {
         Some(match warning {
             Warning::NoAddress => {
                 "a request had no client address, so it and all like it share one \
@@ -84,6 +104,10 @@ impl Warnings {
                  {MAX_CLIENT_BYTES} for a client's key; such requests are denied"
             ),
             Warning::ReloadFailed => Arc::unwrap_or_clone(self.reload_error.swap(None)?),
+            Warning::StoreFailed => format!(
+                "the store failed, so on_store_error decides: {}",
+                limiter.last_error()?
+            ),
         })
     }
 }

@@ -106,6 +106,16 @@ fn in_an_outage_the_workers_of_a_host_still_share_one_limit() {
     let workers = [(); 2].map(|()| Policy::load(&file.path).unwrap());
     assert!(workers[0].decide(&get("/")).degraded());
     assert_eq!(admitted(&workers[1], &get("/")), 2);
+    for worker in &workers {
+        let cause = worker.limiter().last_error().unwrap().to_string();
+        let warning = worker.take_warning().unwrap();
+        assert!(
+            warning.contains("on_store_error") && warning.contains(&cause),
+            "{warning}"
+        );
+        assert!(worker.decide(&get("/")).degraded());
+        assert_eq!(worker.take_warning(), None);
+    }
 
     let verdict = Policy::from_toml(&toml("on_store_error = 'deny'"))
         .unwrap()

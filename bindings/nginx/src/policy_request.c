@@ -62,9 +62,6 @@ conclude(ngx_http_spile_ctx_t *ctx, spile_status status, const spile_verdict *ve
     while (verdict->has_warning && spile_policy_take_warning(policy, &warning)) {
         ngx_log_error(NGX_LOG_ERR, r->connection->log, 0, "spile: %s", warning.message);
     }
-    if (verdict->degraded) {
-        ngx_http_spile_log_outage(r, spile_policy_limiter(policy));
-    }
     return ngx_http_spile_conclude(ctx, verdict);
 }
 
