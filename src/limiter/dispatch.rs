@@ -137,7 +137,7 @@ impl Limiter {
                     let era = era_beside(operation.terms, || own);
                     let (action, reading) = (operation.action, Reading::Before(now_ns));
                     try_apply(&held, &era.limit, action, reading, era.carry_until_ns)
-                        .map(|step| answer(*index, step.decision(&era.limit)))
+                        .map(|step| answer(*index, self.conclude(&step, &era, action)))
                         .is_none()
                 })
             {
