@@ -88,8 +88,9 @@ class Fleet:
         self.nginx.write("spile.toml", text)
 
     def start_go(self):
-        # By default the heap grows for its first 4 MB, which would look like a leak.
-        command = ["env", "GOGC=10", self.go_program, "-listen", f"127.0.0.1:{self.ports['go']}"]
+        # By default the heap grows to 4 MB, and more for each core, which would look like a leak.
+        command = ["env", "GOGC=10", "GOMAXPROCS=2", self.go_program]
+        command += ["-listen", f"127.0.0.1:{self.ports['go']}"]
         self.go_lifetime = self.stack.enter_context(ExitStack())
         self.go = self.go_lifetime.enter_context(
             running(command, self.folder / "go.log", "http://")
