@@ -81,11 +81,11 @@ func allocated() uint64 {
 }
 
 func printAlone(row, work string, figure float64, unit string) {
-	fmt.Printf("%s\t%s\t%.1f\t-\t-\t%s\t-\n", row, work, figure, unit)
+	fmt.Printf("go\t%s: %s\t%.1f\t-\t-\t%s\t-\n", row, work, figure, unit)
 }
 
 func printBeside(row, work string, ours, peer timing, goal string) {
-	fmt.Printf("%s\t%s\t%.1f\t%s\t%.1f\tns\t%s\n", row, work, ours.ns, peer.name, peer.ns, goal)
+	fmt.Printf("go\t%s: %s\t%.1f\t%s\t%.1f\tns\t%s\n", row, work, ours.ns, peer.name, peer.ns, goal)
 }
 
 // traffic is distinct clients, and requests that are drawn from them at random.
