@@ -41,9 +41,9 @@ fn main() {
             print_row(
                 row,
                 &work,
-                scrape(capacity, clients, rules),
+                scrape(capacity, clients, rules) / 1000.0,
                 None,
-                "ns",
+                "µs",
                 "-",
             );
         }

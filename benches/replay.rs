@@ -76,7 +76,8 @@ fn main() {
         let kind = [(work.gzip, ", gzipped"), (work.policy, ", by policy")];
         let kind = String::from_iter(kind.iter().filter(|kind| kind.0).map(|kind| kind.1));
         let name = format!("spile replay, {lines} lines from {clients} clients{kind}");
-        print_row(row, &name, elapsed_ns / lines as f64, None, "ns", "-");
+        let work = format!("{name}: time per line");
+        print_row(row, &work, elapsed_ns / lines as f64, None, "ns", "-");
         let (row, name) = (format!("{row}-memory"), name + ": memory per client");
         print_row(&row, &name, peak_bytes / f64::from(clients), None, "B", "-");
     }

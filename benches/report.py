@@ -47,7 +47,8 @@ def figure(value: float) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:.2f}×" if ratio < 10 else f"{ratio:,.0f}×"
+    # Rounded down, so that a miss never prints as its goal.
+    return f"{math.floor(ratio * 100) / 100:.2f}×" if ratio < 10 else f"{ratio:,.0f}×"
 
 
 def table(heads: list[str], lines: list[list[str]]) -> str:

@@ -13,49 +13,28 @@ pub(crate) trait Cell {
     fn replace(&self, limit: &Limit, seen: u64, full_at: u64) -> bool;
 }
 
-/// When the time for [`try_apply`] is read.
-#[derive(Clone, Copy)]
-pub(crate) enum Reading<'a> {
-    /// After the word is loaded, so that one reading serves a denial too.
-    After(&'a Timer),
-    /// Beforehand, for a whole batch.
-    Before(u64),
-}
-
-impl Reading<'_> {
-    #[inline(always)]
-    pub(crate) fn ns(self) -> u64 {
-        match self {
-            Self::After(timer) => timer.recent_ns(),
-            Self::Before(now_ns) => now_ns,
-        }
-    }
-}
-
-/// Answers at the first try, unless it is earlier than `from_ns`, or returns `None` having changed
-/// nothing. It is all that most calls need, and small enough to inline.
+/// [`update`] with one try, which is all that most calls need and is small enough to inline.
+/// `None` means that nothing was changed.
 #[inline(always)]
 pub(crate) fn try_apply(
     cell: &impl Cell,
     limit: &Limit,
     action: Action,
-    reading: Reading<'_>,
-    from_ns: u64,
+    timer: &Timer,
+    now_ns: u64,
 ) -> Option<Step> {
     if action.gives_back() {
         // That always takes the exact time.
         return None;
     }
+    let now = limit.tick_at(now_ns);
     let (seen, full_at) = cell.load(limit)?;
-    let now_ns = Some(reading.ns()).filter(|&now_ns| now_ns >= from_ns)?;
-    let step = step(limit, action, full_at, limit.tick_at(now_ns));
-    if step.is_final {
-        return store(cell, limit, seen, &step).then_some(step);
+    let first = step(limit, action, full_at, now);
+    if first.is_final {
+        return store(cell, limit, seen, &first).then_some(first);
     }
-    let Reading::After(timer) = reading else {
-        return None;
-    };
-    (!step.allowed && step.wait > timer.slack_ticks()).then_some(step)
+    let again = step(limit, action, full_at, limit.tick_at(timer.recent_ns()));
+    (!again.allowed && again.wait > timer.slack_ticks()).then_some(again)
 }
 
 /// Applies `judge(full_at, now)` atomically, or returns `None` if the bucket has lost its place.

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::time::Duration;
 
 use crate::bucket::{carry_over, step};
-use crate::cell::{Cell, Reading, try_apply, update};
+use crate::cell::{Cell, try_apply, update};
 use crate::clock::Timer;
 use crate::sync::AtomicU64;
 use crate::{Action, Clock, Decision, Error, Limit};
@@ -43,10 +43,10 @@ impl Bucket {
     /// Takes `cost` tokens if they are there.
     #[inline(always)]
     pub fn check(&self, cost: u64) -> Decision {
-        let (action, reading) = (Action::Check { cost }, Reading::After(&self.timer));
-        match try_apply(self, &self.limit, action, reading, 0) {
+        let (action, timer) = (Action::Check { cost }, &self.timer);
+        match try_apply(self, &self.limit, action, timer, timer.recent_ns()) {
             Some(step) => step.decision(&self.limit),
-            None => self.apply(action),
+            None => self.apply(Action::Check { cost }),
         }
     }
 

@@ -1,13 +1,15 @@
 //! The three calls that every operation goes through.
 
 use std::borrow::Cow;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayVec;
 
 use super::Limiter;
 use crate::bucket::Step;
-use crate::cell::{Reading, try_apply};
+use crate::cell::try_apply;
 use crate::decision::NEVER;
+use crate::limit::NS_PER_MS;
 use crate::lineage::Era;
 use crate::metrics::Counter;
 use crate::table::{Front, Home, Target};
@@ -15,6 +17,10 @@ use crate::{Action, Decision, Lineage, MAX_ALL_OR_NOTHING, MAX_KEY_LEN, Operatio
 
 /// How many operations share one reading of the clock, and have their memory fetched together.
 pub(crate) const BATCH: usize = 32;
+
+/// What the slow paths are passed. Given the caller's own action, they would take its address, and
+/// the compiler would no longer know on the hot path which action it is.
+type Ask<'a> = (Action, Terms<'a>);
 
 impl Limiter {
     /// Carries out any operation.
@@ -31,39 +37,43 @@ impl Limiter {
         finish: impl FnOnce(Decision) -> T,
     ) -> T {
         if self.remote.is_some() || key.len() > MAX_KEY_LEN {
-            return finish(self.apply_without_table(Operation { key, action, terms }));
+            return finish(self.apply_without_table(key, (action, terms)));
         }
-        let (key_hash, reading) = (self.key_hash(key), Reading::After(&self.region.timer));
+        let (key_hash, timer) = (self.key_hash(key), &self.region.timer);
         let era = self.era_under(terms);
-        match self.front(key_hash, &era).try_apply(&era, action, reading) {
+        let front = self.front(key_hash, &era);
+        // The clock is read while the line is on its way.
+        front.prefetch();
+        let now_ns = timer.recent_ns();
+        if now_ns < self.look_wide_until_ns.load(Relaxed) {
+            self.table().home(key_hash ^ era.tag).prefetch();
+        }
+        match front.try_apply(&era, action, timer, now_ns) {
             Some(step) => finish(self.conclude(&step, &era, action)),
-            None => finish(self.apply_in_full(key_hash, action, terms, reading)),
+            None => finish(self.apply_in_full(key_hash, (action, terms), now_ns)),
         }
     }
 
     /// For a remote store, or a key that is too long.
     #[inline(never)]
-    fn apply_without_table(&self, operation: Operation<'_>) -> Decision {
+    fn apply_without_table(&self, key: &[u8], (action, terms): Ask<'_>) -> Decision {
         let Some(remote) = &self.remote else {
-            return self.refuse(operation.action);
+            return self.refuse(action);
         };
         let mut decision = [Decision::REFUSED];
-        remote.apply_each(self, &[operation], &mut decision);
+        remote.apply_each(self, &[Operation { key, action, terms }], &mut decision);
         decision[0]
     }
 
     #[inline(never)]
-    fn apply_in_full(
-        &self,
-        key_hash: u64,
-        action: Action,
-        terms: Terms<'_>,
-        reading: Reading<'_>,
-    ) -> Decision {
+    fn apply_in_full(&self, key_hash: u64, (action, terms): Ask<'_>, now_ns: u64) -> Decision {
         let (table, era) = (self.table(), self.era_under(terms));
         let target = Target::new(key_hash, &era);
         table.home(target.id).prefetch();
-        let now_ns = reading.ns();
+        let until_ns = &self.look_wide_until_ns;
+        if now_ns >= until_ns.load(Relaxed) && self.front(key_hash, &era).find().is_none() {
+            until_ns.store(now_ns.saturating_add(NS_PER_MS), Relaxed);
+        }
         let step = if now_ns < era.carry_until_ns {
             table.apply_under(key_hash, &self.lineage_under(terms, &era), action, now_ns)
         } else {
@@ -106,7 +116,7 @@ impl Limiter {
                 .enumerate()
                 .for_each(|(index, each)| answer(index, each));
         }
-        let lines = self.region.lines();
+        let (lines, timer) = (self.region.lines(), &self.region.timer);
         let mut batch = ArrayVec::<_, BATCH>::new();
         for first in (0..).step_by(BATCH) {
             let own = self.own.current();
@@ -126,17 +136,15 @@ impl Limiter {
                     Home::of(lines, *id).prefetch();
                 }
             }
-            let mut now_ns = self.region.timer.recent_ns();
+            let mut now_ns = timer.recent_ns();
             let mut rest = (first..).zip(batch.iter().zip(&mut operations));
             // The time is the same throughout each run of quick answers, and is converted once.
             while let Some((index, (&(key_hash, ..), operation))) =
                 rest.find(|(index, ((_, _, held), operation))| {
-                    let Some(held) = held.filter(|_| operation.key.len() <= MAX_KEY_LEN) else {
-                        return true;
-                    };
-                    let era = era_beside(operation.terms, || own);
-                    let (action, reading) = (operation.action, Reading::Before(now_ns));
-                    try_apply(&held, &era.limit, action, reading, era.carry_until_ns)
+                    let Operation { key, action, terms } = *operation;
+                    let era = era_beside(terms, || own);
+                    held.filter(|_| key.len() <= MAX_KEY_LEN && now_ns >= era.carry_until_ns)
+                        .and_then(|held| try_apply(&held, &era.limit, action, timer, now_ns))
                         .map(|step| answer(*index, self.conclude(&step, &era, action)))
                         .is_none()
                 })
@@ -145,11 +153,11 @@ impl Limiter {
                 let decision = if key.len() > MAX_KEY_LEN {
                     self.refuse(action)
                 } else {
-                    self.apply_in_full(key_hash, action, terms, Reading::Before(now_ns))
+                    self.apply_in_full(key_hash, (action, terms), now_ns)
                 };
                 answer(index, decision);
                 // It may have written at a later time, and the same key may come again.
-                now_ns = now_ns.max(self.region.timer.last_exact_ns());
+                now_ns = now_ns.max(timer.last_exact_ns());
             }
         }
     }

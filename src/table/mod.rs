@@ -18,7 +18,7 @@ use place::Survey;
 use slot::{Held, NOBODY, State};
 
 use crate::bucket::{Step, step};
-use crate::cell::{Cell, Reading, try_apply, update};
+use crate::cell::{Cell, try_apply, update};
 use crate::clock::Timer;
 use crate::limit::NS_PER_MS;
 use crate::lineage::{Era, Lineage, Start};
@@ -276,14 +276,12 @@ impl Front<'_> {
         &self,
         era: &Era,
         action: Action,
-        reading: Reading<'_>,
+        timer: &Timer,
+        now_ns: u64,
     ) -> Option<Step> {
-        try_apply(
-            &self.find()?,
-            &era.limit,
-            action,
-            reading,
-            era.carry_until_ns,
-        )
+        if now_ns < era.carry_until_ns {
+            return None;
+        }
+        try_apply(&self.find()?, &era.limit, action, timer, now_ns)
     }
 }

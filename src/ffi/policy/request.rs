@@ -51,7 +51,7 @@ pub struct spile_header {
 /// cannot cheaply pass those. Its numbers are in the machine's byte order, with no padding and at
 /// any alignment:
 ///
-///     uint64_t cost; uint32_t flags, needs_version, n, lengths[n];
+/// `uint64_t cost; uint32_t flags, needs_version, n, lengths[n];`
 ///
 /// The n fields follow back to back: method, path, query, peer, user, plan, and then the name and
 /// the value of each header.

@@ -38,7 +38,6 @@ const EMPTY: Scenario = Scenario {
     preemptions: [3; 2],
     is_crowded: false,
     is_shared: false,
-    is_batch: false,
 };
 
 /// A is one token short, and there is room for others.
@@ -115,11 +114,6 @@ impl Scenario {
     const fn in_front(mut self) -> Self {
         self.slots.swap(0, 1);
         self
-    }
-
-    const fn in_a_batch(mut self) -> Self {
-        self.is_batch = true;
-        self.in_front()
     }
 
     const fn preemptions(self, preemptions: usize) -> Self {
@@ -213,7 +207,6 @@ races! {
 
     stale_clock_and_a_later_debit: run(SHORT.burst(3), [check(A)], [Time(5), check(A)]);
     stale_clock_in_front: run(SHORT.burst(3).in_front(), [check(A)], [Time(5), check(A)]);
-    stale_clock_in_a_batch: run(SHORT.burst(3).in_a_batch(), [check(A)], [Time(5), check(A)]);
     stale_clock_and_a_later_reset:
         run(SHORT, [check(A)], [check(A), Time(5), check(A), check(A), reset(A), check(A), check(A)]);
     stale_clock_and_a_reclaimed_bucket: run(

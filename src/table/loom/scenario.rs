@@ -39,8 +39,6 @@ pub(super) struct Scenario {
     pub(super) is_crowded: bool,
     /// Whether the limit changes as it does on a table that other processes use too.
     pub(super) is_shared: bool,
-    /// Whether checks take the path of those in a batch.
-    pub(super) is_batch: bool,
 }
 
 impl Scenario {

@@ -8,7 +8,6 @@ use super::AtomicU64;
 use super::history::Event;
 use super::scenario::{Call, Key, Scenario};
 use crate::bucket::Step;
-use crate::cell::Reading;
 use crate::clock::Timer;
 use crate::lineage::Era;
 use crate::table::slot::State;
@@ -43,7 +42,6 @@ pub(super) fn one_a_second(burst: u32) -> Limit {
 pub(super) struct World {
     lines: [Line; 4],
     timer: Timer,
-    is_batch: bool,
     is_shared: bool,
     first: Lineage,
     second: std::sync::OnceLock<Lineage>,
@@ -68,7 +66,6 @@ impl World {
                 buckets: words(),
             }),
             timer: Timer::new(Clock::Manual, 0),
-            is_batch: scenario.is_batch,
             is_shared: scenario.is_shared,
             first: Lineage::new(one_a_second(scenario.burst)),
             second: std::sync::OnceLock::new(),
@@ -109,13 +106,8 @@ impl World {
     fn apply(&self, key: Key, lineage: &Lineage, action: Action) -> Step {
         let (table, era, key_hash) = (self.table(), lineage.current(), self.key_hash(key));
         let target = Target::new(key_hash, era);
-        // A batch reads the clock first, and so gives the other threads the most room.
         let now_ns = self.timer.recent_ns();
-        let reading = match self.is_batch {
-            true => Reading::Before(now_ns),
-            false => Reading::After(&self.timer),
-        };
-        let quick = Front::of(&self.lines, target.id).try_apply(era, action, reading);
+        let quick = Front::of(&self.lines, target.id).try_apply(era, action, &self.timer, now_ns);
         quick.unwrap_or_else(|| match now_ns < era.carry_until_ns {
             true => table.apply_under(key_hash, lineage, action, now_ns),
             false => table.apply(&target, action, now_ns),
