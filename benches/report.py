@@ -85,11 +85,11 @@ def tables(rows: list[Row]) -> str:
 def chart(rows: list[Row]) -> str:
     """A bar for each goal, from 1× to the ratio on a logarithmic scale, and a tick at the goal."""
     rows = [row for row in rows if row.theirs and row.goal]
-    top, pitch, width = 46, 20, 1000
+    top, pitch, width = 46, 20, 1080
     height = top + pitch * len(rows) + 8
 
     def x(ratio: float) -> int:
-        return round(600 + 130 * math.log10(min(max(ratio, 0.1), 500)))
+        return round(680 + 130 * math.log10(min(max(ratio, 0.1), 500)))
 
     def text(at: int, y: int, anchor: str, words: str) -> str:
         return f'<text x="{at}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'
@@ -98,7 +98,7 @@ def chart(rows: list[Row]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}"'
         ' font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        text(width - 10, 16, "end", "The peer's figure over spile's. The tick is the goal."),
+        text(width - 10, 16, "end", "The peer's figure over spile's. The tick is the goal; orange misses it."),
     ]
     for ratio in (0.1, 1, 10, 100):
         parts.append(f'<path d="M{x(ratio)} {top - 4}V{height}" stroke="#ccc"/>')

@@ -134,7 +134,8 @@ unsafe fn parser<'a>(
     len: usize,
     format: u32,
 ) -> Result<impl Fn() -> Result<Rules, Error> + 'a, Failure> {
-    let parse = choice("format", format, &[Rules::from_toml, Rules::from_json])?;
+    let parsers = [Rules::from_toml, Rules::from_json];
+    let parse = choice("format", format, &parsers)?;
     let text = str::from_utf8(array(text.cast(), len, MAX_FIELD_LEN)?)
         .map_err(|_| Error::new(ErrorKind::Policy, "the policy is not UTF-8"))?;
     Ok(move || parse(text))

@@ -79,7 +79,7 @@ fn survey<'a>(
     let mut distinct = Vec::new();
     let mut total_bytes = Some(0);
     for path in paths {
-        let metadata = (path != STANDARD_INPUT)
+        let metadata = (path != Path::new(STANDARD_INPUT))
             .then(|| fs::metadata(path))
             .transpose();
         let metadata = metadata.map_err(|error| format!("{}: {error}", name_of(path)))?;
@@ -101,7 +101,7 @@ fn read_one(
     bar: &ProgressBar,
     visit: &mut impl FnMut(&Entry<'_>) -> io::Result<()>,
 ) -> io::Result<Contents> {
-    let source: Box<dyn Read> = if path == STANDARD_INPUT {
+    let source: Box<dyn Read> = if path == Path::new(STANDARD_INPUT) {
         Box::new(io::stdin().lock())
     } else {
         Box::new(File::open(path)?)
@@ -137,7 +137,7 @@ impl SkippedLine {
 }
 
 fn name_of(path: &Path) -> String {
-    if path == STANDARD_INPUT {
+    if path == Path::new(STANDARD_INPUT) {
         return "standard input".into();
     }
     printable(&path.to_string_lossy())
