@@ -98,7 +98,12 @@ def chart(rows: list[Row]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}"'
         ' font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        text(width - 10, 16, "end", "The peer's figure over spile's. The tick is the goal; orange misses it."),
+        text(
+            width - 10,
+            16,
+            "end",
+            "The peer's figure over spile's. The tick is the goal; orange misses it.",
+        ),
     ]
     for ratio in (0.1, 1, 10, 100):
         parts.append(f'<path d="M{x(ratio)} {top - 4}V{height}" stroke="#ccc"/>')
