@@ -66,6 +66,10 @@ pub(crate) fn update(
                 now = limit.tick_at(timer.now_ns());
                 step = judge(full_at, now);
             }
+        } else if full_at > now {
+            // The grant would stand, but after a lost race it would report a token too few.
+            now = limit.tick_at(timer.recent_ns());
+            step = judge(full_at, now);
         }
         if store(cell, limit, seen, &step) {
             return Some(step);

@@ -137,3 +137,21 @@ impl std::fmt::Debug for Bucket {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grant_that_was_overtaken_reports_what_is_left_now() {
+        let limit = Limit::new("2/s".parse().unwrap(), 5).unwrap();
+        let bucket = Bucket::with_clock(limit, Clock::Manual);
+        let stale_ns = bucket.timer.now_ns();
+        bucket.set_time(1000).unwrap();
+        assert_eq!(bucket.check(1).remaining(), 4);
+
+        let judge = |full_at, now| step(&limit, Action::Check { cost: 1 }, full_at, now);
+        let step = update(&bucket, &limit, &bucket.timer, stale_ns, judge).unwrap();
+        assert_eq!(step.decision(&limit).remaining(), 3);
+    }
+}
