@@ -43,11 +43,7 @@ impl Bucket {
     /// Takes `cost` tokens if they are there.
     #[inline(always)]
     pub fn check(&self, cost: u64) -> Decision {
-        let (action, timer) = (Action::Check { cost }, &self.timer);
-        match try_apply(self, &self.limit, action, timer, timer.recent_ns()) {
-            Some(step) => step.decision(&self.limit),
-            None => self.apply(Action::Check { cost }),
-        }
+        self.apply(Action::Check { cost })
     }
 
     /// Says whether `check` would pass, and changes nothing.
@@ -86,11 +82,21 @@ impl Bucket {
     }
 
     /// Carries out any action.
-    #[inline(never)]
+    #[inline(always)]
     pub fn apply(&self, action: Action) -> Decision {
+        let now_ns = self.timer.recent_ns();
+        match try_apply(self, &self.limit, action, &self.timer, now_ns) {
+            Some(step) => step.decision(&self.limit),
+            None => self.apply_in_full((action, now_ns)),
+        }
+    }
+
+    /// The pair is a copy, so that the caller's action stays a constant on the hot path.
+    #[inline(never)]
+    fn apply_in_full(&self, (action, now_ns): (Action, u64)) -> Decision {
         let Self { limit, timer, .. } = self;
         let judge = |full_at, now| step(limit, action, full_at, now);
-        update(self, limit, timer, timer.recent_ns(), judge)
+        update(self, limit, timer, now_ns, judge)
             .map_or(Decision::REFUSED, |step| step.decision(limit))
     }
 
