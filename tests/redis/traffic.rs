@@ -9,6 +9,7 @@ use spile::{Action, Decision, Limiter, Operation};
 use crate::servers::{Server, wait_until};
 use crate::{builder, open, slow, wait_for_service};
 
+/// The server must be held up, or it may answer before the call has returned.
 fn start(limiter: &Limiter, key: &str) -> Pending {
     let check = Operation::new(key, Action::Check { cost: 1 });
     limiter
@@ -115,7 +116,9 @@ fn a_denial_that_is_read_after_a_reset_is_not_remembered() {
     let server = Server::start();
     let limiter = open(&server.url(), 1);
     assert!(limiter.allow("key"));
+    let _held = hold_the_line(&server, &limiter);
     let denied = start(&limiter, "key");
+    server.run("CLIENT UNPAUSE");
     limiter.reset("key");
     assert!(!finish(&limiter, denied).allowed());
     assert!(limiter.allow("key"));
