@@ -2,6 +2,7 @@
 
 use crate::bucket::{Step, step};
 use crate::clock::Timer;
+use crate::limit::NS_PER_MS;
 use crate::{Action, Limit};
 
 /// A place that holds one bucket.
@@ -14,27 +15,45 @@ pub(crate) trait Cell {
 }
 
 /// [`update`] with one try, which is all that most calls need and is small enough to inline.
-/// `None` means that nothing was changed.
+/// `None` means that nothing was changed, as it always does before `from_ns`.
+///
+/// The clock is read after the word, so one reading serves a denial too. The processor need not
+/// wait for the word to do so.
 #[inline(always)]
 pub(crate) fn try_apply(
     cell: &impl Cell,
     limit: &Limit,
     action: Action,
     timer: &Timer,
-    now_ns: u64,
+    from_ns: u64,
 ) -> Option<Step> {
     if action.gives_back() {
         // That always takes the exact time.
         return None;
     }
+    let ((seen, full_at), time) = (cell.load(limit)?, timer.recent());
+    if time.ms * NS_PER_MS < from_ns {
+        return None;
+    }
+    let step = step(limit, action, full_at, limit.tick_of(time));
+    if step.is_final {
+        return store(cell, limit, seen, &step).then_some(step);
+    }
+    (!step.allowed && step.wait > timer.slack_ticks()).then_some(step)
+}
+
+/// One try with a reading that was taken earlier, which can settle nothing but a plain grant.
+#[inline(always)]
+pub(crate) fn try_grant(
+    cell: &impl Cell,
+    limit: &Limit,
+    action: Action,
+    now_ns: u64,
+) -> Option<Step> {
     let now = limit.tick_at(now_ns);
     let (seen, full_at) = cell.load(limit)?;
-    let first = step(limit, action, full_at, now);
-    if first.is_final {
-        return store(cell, limit, seen, &first).then_some(first);
-    }
-    let again = step(limit, action, full_at, limit.tick_at(timer.recent_ns()));
-    (!again.allowed && again.wait > timer.slack_ticks()).then_some(again)
+    let step = step(limit, action, full_at, now);
+    (step.is_final && store(cell, limit, seen, &step)).then_some(step)
 }
 
 /// Applies `judge(full_at, now)` atomically, or returns `None` if the bucket has lost its place.

@@ -16,14 +16,26 @@ impl KeyHasher {
     #[inline(always)]
     pub(crate) fn hash(&self, key: &[u8]) -> u64 {
         match self {
-            Self::Private(state) => {
-                let mut hasher = state.build_hasher();
-                hasher.write(key);
-                hasher.finish()
-            }
+            // Inlined for short keys alone, ahash is a third fewer instructions.
+            Self::Private(state) if key.len() <= 16 => private_hash(state, key),
+            _ => self.hash_out_of_line(key),
+        }
+    }
+
+    #[inline(never)]
+    fn hash_out_of_line(&self, key: &[u8]) -> u64 {
+        match self {
+            Self::Private(state) => private_hash(state, key),
             Self::Shared(hasher) => hasher.hash(key),
         }
     }
+}
+
+#[inline(always)]
+fn private_hash(state: &ahash::RandomState, key: &[u8]) -> u64 {
+    let mut hasher = state.build_hasher();
+    hasher.write(key);
+    hasher.finish()
 }
 
 /// Spreads every bit over the whole word, reversibly, with the constants of SplitMix64.

@@ -84,19 +84,18 @@ impl Bucket {
     /// Carries out any action.
     #[inline(always)]
     pub fn apply(&self, action: Action) -> Decision {
-        let now_ns = self.timer.recent_ns();
-        match try_apply(self, &self.limit, action, &self.timer, now_ns) {
+        match try_apply(self, &self.limit, action, &self.timer, 0) {
             Some(step) => step.decision(&self.limit),
-            None => self.apply_in_full((action, now_ns)),
+            None => self.apply_in_full((action,)),
         }
     }
 
-    /// The pair is a copy, so that the caller's action stays a constant on the hot path.
+    /// The tuple is a copy, so that the caller's action stays a constant on the hot path.
     #[inline(never)]
-    fn apply_in_full(&self, (action, now_ns): (Action, u64)) -> Decision {
+    fn apply_in_full(&self, (action,): (Action,)) -> Decision {
         let Self { limit, timer, .. } = self;
         let judge = |full_at, now| step(limit, action, full_at, now);
-        update(self, limit, timer, now_ns, judge)
+        update(self, limit, timer, timer.recent_ns(), judge)
             .map_or(Decision::REFUSED, |step| step.decision(limit))
     }
 

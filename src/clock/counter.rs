@@ -10,7 +10,8 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::kernel_ns;
+use super::{Time, kernel_ns};
+use crate::limit::NS_PER_MS;
 
 /// From 6 to 30 µs, depending on the processor.
 const WINDOW_TICKS: u64 = 1 << 15;
@@ -30,6 +31,8 @@ struct Reading {
 
 /// Each thread has its own, so that keeping it fresh writes no shared cache line.
 struct Track {
+    /// The millisecond that `latest` and `floor_ns` count from.
+    ms: Cell<u64>,
     latest: Cell<Reading>,
     /// Zero until the counter's speed is known.
     window_ticks: Cell<u64>,
@@ -42,6 +45,7 @@ struct Track {
 thread_local! {
     static TRACK: Track = const {
         Track {
+            ms: Cell::new(0),
             latest: Cell::new(Reading { ticks: 0, ns: 0 }),
             window_ticks: Cell::new(0),
             ns_per_tick: Cell::new(0),
@@ -69,17 +73,16 @@ pub(super) fn is_trusted() -> bool {
 #[inline]
 pub(super) fn exact_ns() -> u64 {
     let ns = kernel_ns(libc::CLOCK_MONOTONIC);
-    TRACK.with(|track| track.floor_ns.set(ns));
+    TRACK.with(|track| {
+        track
+            .floor_ns
+            .set(ns.saturating_sub(track.ms.get() * NS_PER_MS))
+    });
     ns
 }
 
 #[inline(always)]
-pub(super) fn floor_ns() -> u64 {
-    TRACK.with(|track| track.floor_ns.get())
-}
-
-#[inline(always)]
-pub(super) fn recent_ns() -> u64 {
+pub(super) fn recent() -> Time {
     let ticks = counter();
     TRACK.with(|track| {
         let latest = track.latest.get();
@@ -87,25 +90,34 @@ pub(super) fn recent_ns() -> u64 {
         if elapsed >= track.window_ticks.get() {
             return track.refresh(ticks);
         }
-        (latest.ns + ((elapsed * track.ns_per_tick.get()) >> FRACTION_BITS))
-            .max(track.floor_ns.get())
+        let ns = latest.ns + ((elapsed * track.ns_per_tick.get()) >> FRACTION_BITS);
+        Time {
+            ms: track.ms.get(),
+            ns: ns.max(track.floor_ns.get()),
+        }
     })
 }
 
 impl Track {
     #[cold]
-    fn refresh(&self, ticks_before: u64) -> u64 {
+    fn refresh(&self, ticks_before: u64) -> Time {
         // The counter is read second, so that what is worked out from the pair is early.
         let ns = exact_ns();
         let reading = Reading {
             ticks: counter(),
             ns,
         };
+        let time = Time::of(ns);
         if reading.ticks.wrapping_sub(ticks_before) <= MAX_READING_TICKS {
-            self.latest.set(reading);
+            self.ms.set(time.ms);
+            self.floor_ns.set(time.ns);
+            self.latest.set(Reading {
+                ns: time.ns,
+                ..reading
+            });
             self.measure_speed(reading);
         }
-        ns
+        time
     }
 
     fn measure_speed(&self, reading: Reading) {
@@ -139,7 +151,11 @@ mod tests {
 
     #[test]
     fn stays_within_a_window_of_the_kernel_and_never_goes_back() {
-        let read = if is_trusted() { recent_ns } else { exact_ns };
+        let read = if is_trusted() {
+            || recent().as_ns()
+        } else {
+            exact_ns
+        };
         let (start_ns, mut last_ns) = (exact_ns(), 0);
         while last_ns < start_ns + 20 * BASELINE_NS {
             let before_ns = kernel_ns(libc::CLOCK_MONOTONIC);
@@ -162,7 +178,7 @@ mod tests {
         };
         TRACK.with(|track| track.baseline.set(Some(long_ago)));
         for _ in 0..10_000 {
-            assert!(recent_ns() < kernel_ns(libc::CLOCK_MONOTONIC) + 100_000);
+            assert!(recent().as_ns() < kernel_ns(libc::CLOCK_MONOTONIC) + 100_000);
         }
     }
 }

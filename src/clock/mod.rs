@@ -45,29 +45,62 @@ impl FromStr for Clock {
     }
 }
 
+/// A reading in the two parts that ticks are worked out from, which spares a check one division.
+#[derive(Clone, Copy)]
+pub(crate) struct Time {
+    pub(crate) ms: u64,
+    /// Since that millisecond began. It can be a little more than a millisecond.
+    pub(crate) ns: u64,
+}
+
+impl Time {
+    #[inline(always)]
+    pub(crate) fn of(ns: u64) -> Self {
+        Self {
+            ms: ns / NS_PER_MS,
+            ns: ns % NS_PER_MS,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_ns(self) -> u64 {
+        self.ms * NS_PER_MS + self.ns
+    }
+}
+
 /// Reads a [`Clock`]. Every bit pattern is valid, since C holds one inside each bucket.
 #[repr(C)]
 pub(crate) struct Timer {
     /// What is added to the kernel's clock, or else the manual clock's time.
     base_ns: AtomicU64,
+    /// The same in milliseconds, where the counter is used.
+    base_ms: i64,
     /// One of the kernel's clocks, or one of the two constants below.
     source: libc::clockid_t,
 }
 
 const MANUAL: libc::clockid_t = -1;
 const MONOTONIC_WITH_COUNTER: libc::clockid_t = -2;
+/// A reading from the counter trails the kernel's by less than a generous eighth of a millisecond.
+const SLACK_BITS: u32 = 3;
 
 impl Timer {
     /// `offset_ns` is added to the kernel's clock, wrapping.
     pub(crate) fn new(clock: Clock, offset_ns: u64) -> Self {
+        // Only a time namespace can put the offset between two milliseconds.
+        let base_ms = offset_ns as i64 / NS_PER_MS as i64;
+        let is_whole = offset_ns as i64 % NS_PER_MS as i64 == 0;
         let (source, base_ns) = match clock {
-            Clock::Precise if counter::is_trusted() => (MONOTONIC_WITH_COUNTER, offset_ns),
+            Clock::Precise if is_whole && counter::is_trusted() => {
+                (MONOTONIC_WITH_COUNTER, offset_ns)
+            }
             Clock::Precise => (libc::CLOCK_MONOTONIC, offset_ns),
             Clock::Coarse => (libc::CLOCK_MONOTONIC_COARSE, offset_ns),
             Clock::Manual => (MANUAL, MANUAL_ORIGIN_NS),
         };
         Self {
             base_ns: AtomicU64::new(base_ns),
+            base_ms,
             source,
         }
     }
@@ -81,45 +114,50 @@ impl Timer {
     /// kernel orders its counter after earlier loads, and the manual time is one coherent atomic.
     #[inline(always)]
     pub(crate) fn now_ns(&self) -> u64 {
-        self.read(counter::exact_ns)
-    }
-
-    /// The cheapest reading, which may be a little older than loads that came before it.
-    #[inline(always)]
-    pub(crate) fn recent_ns(&self) -> u64 {
-        // Passed by name, it would be called through a shim that is not inlined.
-        #[allow(clippy::redundant_closure)]
-        self.read(
-            #[inline(always)]
-            || counter::recent_ns(),
-        )
-    }
-
-    /// A time no earlier than this thread's last [`now_ns`](Self::now_ns), and perhaps no later.
-    #[inline(always)]
-    pub(crate) fn last_exact_ns(&self) -> u64 {
-        self.read(counter::floor_ns)
-    }
-
-    /// The most ticks by which [`recent_ns`](Self::recent_ns) trails [`now_ns`](Self::now_ns): a
-    /// generous eighth of a millisecond, or nothing if they are the same.
-    #[inline(always)]
-    pub(crate) fn slack_ticks(&self) -> u64 {
-        if self.source == MONOTONIC_WITH_COUNTER {
-            1 << (TICK_BITS - 3)
-        } else {
-            0
-        }
-    }
-
-    #[inline(always)]
-    fn read(&self, with_counter: impl FnOnce() -> u64) -> u64 {
         let ns = match self.source {
-            MONOTONIC_WITH_COUNTER => with_counter(),
+            MONOTONIC_WITH_COUNTER => counter::exact_ns(),
             MANUAL => 0,
             kernel_clock => kernel_ns_out_of_line(kernel_clock),
         };
         ns.wrapping_add(self.base_ns.load(Relaxed))
+    }
+
+    /// The cheapest reading, which may be a little older than loads that came before it.
+    #[inline(always)]
+    pub(crate) fn recent(&self) -> Time {
+        if self.source != MONOTONIC_WITH_COUNTER {
+            return Time::of(self.now_ns());
+        }
+        let Time { ms, ns } = counter::recent();
+        let ms = ms.wrapping_add_signed(self.base_ms);
+        Time { ms, ns }
+    }
+
+    #[inline(always)]
+    pub(crate) fn recent_ns(&self) -> u64 {
+        self.recent().as_ns()
+    }
+
+    /// [`recent_ns`](Self::recent_ns), but never from an earlier millisecond than
+    /// [`now_ns`](Self::now_ns) would be.
+    #[inline(always)]
+    pub(crate) fn this_ms_ns(&self) -> u64 {
+        let time = self.recent();
+        if self.source == MONOTONIC_WITH_COUNTER && time.ns >= NS_PER_MS - (NS_PER_MS >> SLACK_BITS)
+        {
+            return self.now_ns();
+        }
+        time.as_ns()
+    }
+
+    /// The most ticks by which [`recent_ns`](Self::recent_ns) trails [`now_ns`](Self::now_ns).
+    #[inline(always)]
+    pub(crate) fn slack_ticks(&self) -> u64 {
+        if self.source == MONOTONIC_WITH_COUNTER {
+            1 << (TICK_BITS - SLACK_BITS)
+        } else {
+            0
+        }
     }
 
     pub(crate) fn set(&self, ns: u64) -> Result<(), Error> {

@@ -201,7 +201,6 @@ impl Builder {
         Ok(Limiter {
             own: Published::new(&Lineage::new(self.limit)),
             name_hash: mix(region.hasher.hash(self.name.as_bytes())),
-            look_wide_until_ns: Default::default(),
             name: self.name,
             when_full: self.when_full,
             idle_timeout: self.idle_timeout,

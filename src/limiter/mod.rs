@@ -1,14 +1,13 @@
 //! The limiter: a bucket for each key.
 
+mod batch;
 pub(crate) mod builder;
 mod dispatch;
+mod lookahead;
 pub(crate) mod published;
 pub(crate) mod remote;
 
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
-
-use crossbeam_utils::CachePadded;
 
 pub use builder::Builder;
 use published::Published;
@@ -32,9 +31,6 @@ use crate::{Action, Decision, Error, JointDecision, Limit, Lineage, Operation, W
 pub struct Limiter {
     own: Published,
     name_hash: u64,
-    /// For a millisecond after a key was not in its front line, calls fetch all of a key's lines at
-    /// once. In a crowded table or a flood of new keys, that saves a second wait for memory.
-    look_wide_until_ns: CachePadded<AtomicU64>,
     pub(crate) name: String,
     when_full: WhenFull,
     idle_timeout: Duration,

@@ -5,6 +5,7 @@
 //! moved. So a reader writes nothing, and a writer that stops halfway holds no reader up.
 
 use std::array::from_fn;
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, PoisonError};
 
@@ -14,6 +15,8 @@ use crate::sync::{AtomicU64, fence};
 type StoredEra = [AtomicU64; Era::WORDS];
 
 pub(crate) struct Published {
+    /// What is in force until the version leaves zero. Checks read it in place.
+    first: Era,
     version: AtomicU64,
     /// Eras that do not exist are all zeros.
     copies: [[StoredEra; MAX_ERAS]; 2],
@@ -24,13 +27,25 @@ impl Published {
     pub(crate) fn new(lineage: &Lineage) -> Self {
         let copy = || from_fn(|index| words_of(lineage, index).map(AtomicU64::new));
         Self {
+            first: *lineage.current(),
             version: AtomicU64::new(0),
             copies: [copy(), copy()],
             writer: Mutex::new(()),
         }
     }
 
+    /// The era in force, which is put in `room` if it has to be copied out.
     #[inline(always)]
+    pub(crate) fn current_in<'a>(&'a self, room: &'a mut MaybeUninit<Era>) -> &'a Era {
+        if self.version.load(Relaxed) == 0 {
+            &self.first
+        } else {
+            room.write(self.current())
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
     pub(crate) fn current(&self) -> Era {
         self.read(|copy| load(&copy[0]))
     }

@@ -4,9 +4,6 @@
 //! table and the backs the second. Most buckets live in the front of their first group, so most
 //! checks touch one line, and a table that is far from full touches only half of its pages.
 
-use std::hint::select_unpredictable;
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::slot::{HIGH_SHIFT, Held, NOBODY, Slot};
 use crate::sync::AtomicU64;
 
@@ -39,14 +36,40 @@ impl Line {
         }
     }
 
-    /// A bit for each key word that has `fingerprint`. A branch on each would be mispredicted.
+    /// A bit for each key word that may have `fingerprint`. A branch on each would be mispredicted.
+    #[cfg(not(all(target_arch = "x86_64", not(loom))))]
     #[inline(always)]
     fn match_bits(&self, fingerprint: u64) -> u32 {
-        let matches = |key: &AtomicU64| key.load(Relaxed) >> HIGH_SHIFT == fingerprint;
-        self.keys
-            .iter()
-            .rev()
-            .fold(0, |bits, key| bits * 2 + u32::from(matches(key)))
+        let matches = |key: &AtomicU64| {
+            key.load(std::sync::atomic::Ordering::Relaxed) >> HIGH_SHIFT == fingerprint
+        };
+        let keys = self.keys.iter().rev();
+        keys.fold(0, |bits, key| bits * 2 + u32::from(matches(key)))
+    }
+
+    /// The same, from the upper halves of all four at once. With fewer instructions waiting for
+    /// the line, the processor gets further into the caller's next work.
+    #[cfg(all(target_arch = "x86_64", not(loom)))]
+    #[inline(always)]
+    fn match_bits(&self, fingerprint: u64) -> u32 {
+        use std::arch::x86_64::{
+            _mm_castsi128_ps, _mm_cmpeq_epi32, _mm_movemask_ps, _mm_set1_epi32,
+        };
+        let wanted = (fingerprint << HIGH_SHIFT >> 32) as i32;
+        let upper_halves;
+        // SAFETY: every x86-64 has SSE2, and the key words are 32 aligned bytes. Rust has no atomic
+        // vector load, so these are in assembly, where they act as a relaxed load of each word.
+        unsafe {
+            std::arch::asm!(
+                "movaps {halves}, [{keys}]",
+                "shufps {halves}, [{keys} + 16], 0xdd",
+                keys = in(reg) &raw const self.keys,
+                halves = out(xmm_reg) upper_halves,
+                options(nostack, readonly, preserves_flags),
+            );
+            let equal = _mm_cmpeq_epi32(upper_halves, _mm_set1_epi32(wanted));
+            _mm_movemask_ps(_mm_castsi128_ps(equal)) as u32
+        }
     }
 
     #[inline(always)]
@@ -86,17 +109,11 @@ impl<'a> Front<'a> {
         self.line.prefetch();
     }
 
-    /// The first slot whose key word has this fingerprint.
+    /// A slot whose key word has this fingerprint. Only the likeliest is tried.
     #[inline(always)]
     pub(crate) fn find(&self) -> Option<Held<'a>> {
-        let earlier = self.line.keys[..WIDTH - 1].iter().enumerate().rev();
-        let index = earlier.fold(WIDTH - 1, |found, (index, key)| {
-            select_unpredictable(
-                key.load(Relaxed) >> HIGH_SHIFT == self.fingerprint,
-                index,
-                found,
-            )
-        });
+        let or_last = self.line.match_bits(self.fingerprint) | 1 << (WIDTH - 1);
+        let index = or_last.trailing_zeros() as usize;
         self.line.slot(index).held_by(self.fingerprint)
     }
 }
@@ -128,7 +145,7 @@ impl<'a> Home<'a> {
         self.lines[position / WIDTH].slot(position % WIDTH)
     }
 
-    /// Every slot whose key word has this fingerprint. There is seldom more than one.
+    /// Every slot whose key word may have this fingerprint. There is seldom more than one.
     #[inline(always)]
     pub(super) fn matches(&self) -> impl Iterator<Item = (usize, Slot<'a>)> {
         let lines = self.lines.iter().rev();
@@ -142,11 +159,17 @@ impl<'a> Home<'a> {
         })
     }
 
-    /// Those [matches](Self::matches) that still have the fingerprint when they are reached.
+    /// Those [matches](Self::matches) that have the fingerprint when they are reached.
     #[inline(always)]
     pub(super) fn held(&self) -> impl Iterator<Item = Held<'a>> {
         self.matches()
             .filter_map(|(_, slot)| slot.held_by(self.fingerprint))
+    }
+
+    /// The first slot whose key word has this fingerprint.
+    #[inline(always)]
+    pub(crate) fn find(&self) -> Option<Held<'a>> {
+        self.held().next()
     }
 
     #[inline(always)]

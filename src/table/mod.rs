@@ -15,7 +15,8 @@ use std::sync::atomic::Ordering::Acquire;
 
 pub(crate) use home::{Front, Home, Line, groups_for};
 use place::Survey;
-use slot::{Held, NOBODY, State};
+pub(crate) use slot::Held;
+use slot::{NOBODY, State};
 
 use crate::bucket::{Step, step};
 use crate::cell::{Cell, try_apply, update};
@@ -100,6 +101,20 @@ impl<'a> Table<'a> {
         Home::of(self.lines, id)
     }
 
+    /// One try for a bucket that was not in its front line, and may be new. `None` means that it
+    /// needs [`apply`](Self::apply) or [`apply_under`](Self::apply_under).
+    #[inline(always)]
+    pub(crate) fn try_elsewhere(&self, key_hash: u64, era: &Era, action: Action) -> Option<Step> {
+        let target = Target::new(key_hash, era);
+        let home = self.home(target.id);
+        match home.find() {
+            Some(held) => try_apply(&held, &era.limit, action, self.timer, era.carry_until_ns),
+            None => Some(self.timer.recent_ns())
+                .filter(|&now_ns| now_ns >= era.carry_until_ns)
+                .and_then(|now_ns| self.insert(&home, &target, action, now_ns)),
+        }
+    }
+
     /// Carries out `action`. `now_ns` is a reading taken at any time since the caller was called.
     #[inline(always)]
     pub(crate) fn apply(&self, target: &Target, action: Action, now_ns: u64) -> Step {
@@ -124,6 +139,7 @@ impl<'a> Table<'a> {
     }
 
     /// Answers for a bucket that was missing, and places it if need be. `None` is a lost race.
+    #[inline(always)]
     fn insert(
         &self,
         home: &Home<'_>,
@@ -170,8 +186,11 @@ impl<'a> Table<'a> {
         };
         let named = home.secure(position, claim)?;
         // The key may have had a bucket that was reclaimed after `now_ns` was read. It was full by
-        // then, but perhaps not at `now_ns`.
-        let now_ns = self.timer.now_ns();
+        // the start of this millisecond, but perhaps not at `now_ns`.
+        let now_ns = match unplaced.is_final && target.start.is_none() {
+            true => self.timer.this_ms_ns(),
+            false => self.timer.now_ns(),
+        };
         let step = judge_at(now_ns);
         named
             .commit(limit, step.write.unwrap_or(limit.tick_at(now_ns)))
@@ -266,22 +285,5 @@ impl<'a> Table<'a> {
         }
         let scaled = |count: u64| count * fronts.len() as u64 / sample as u64;
         (scaled(live), scaled(tracked))
-    }
-}
-
-impl Front<'_> {
-    /// The common case of [`Table::apply`]: a bucket in this line that inherits nothing.
-    #[inline(always)]
-    pub(crate) fn try_apply(
-        &self,
-        era: &Era,
-        action: Action,
-        timer: &Timer,
-        now_ns: u64,
-    ) -> Option<Step> {
-        if now_ns < era.carry_until_ns {
-            return None;
-        }
-        try_apply(&self.find()?, &era.limit, action, timer, now_ns)
     }
 }

@@ -51,6 +51,11 @@ impl Rank {
     }
 
     #[inline(always)]
+    fn last_of(order: u64) -> Self {
+        Self((order + 1) * Home::SLOTS as u64 - 1)
+    }
+
+    #[inline(always)]
     fn order(self) -> u64 {
         self.0 / Home::SLOTS as u64
     }
@@ -61,32 +66,47 @@ impl Rank {
     }
 }
 
-/// How crowded a group is, least first, and then its best slot.
-///
-/// Among groups with as many slots in use, the one with fewer and older recent clients comes first.
-/// That keeps the groups even in full buckets too, whose clients may all come back at once.
-#[inline(always)]
-fn crowding(ranks: &[Rank], now_ms: u64) -> (usize, usize, Rank, Rank) {
-    let above = |order| ranks.iter().filter(|rank| rank.order() > order).count();
-    let mut lowest = [Rank(u64::MAX); WIDTH];
-    for mut rank in ranks.iter().copied() {
-        for kept in &mut lowest {
-            (*kept, rank) = (rank.min(*kept), rank.max(*kept));
-        }
+/// The ranks of one group's slots.
+struct Group([Rank; GROUP_SLOTS]);
+
+impl Group {
+    #[inline(always)]
+    fn count_above(&self, order: u64) -> usize {
+        let last = Rank::last_of(order);
+        self.0.iter().filter(|&&rank| rank > last).count()
     }
-    let in_use = above(now_ms);
-    let age = if in_use == GROUP_SLOTS {
-        lowest[0]
-    } else {
+
+    /// How many slots are in use, and how many have been lately.
+    #[inline(always)]
+    fn load(&self, now_ms: u64) -> (usize, usize) {
+        (self.count_above(now_ms), self.count_above(Rank::IDLE))
+    }
+
+    /// Of two groups with one load, the one with older recent clients is the less crowded. That
+    /// keeps the groups even in full buckets too, whose clients may all come back at once.
+    fn age(&self, in_use: usize) -> Rank {
+        if in_use == GROUP_SLOTS {
+            return best_of(&self.0);
+        }
+        let mut lowest = [Rank(u64::MAX); WIDTH];
+        for mut rank in self.0 {
+            for kept in &mut lowest {
+                (*kept, rank) = (rank.min(*kept), rank.max(*kept));
+            }
+        }
         lowest[WIDTH - 1]
-    };
-    (in_use, above(Rank::IDLE), age, lowest[0])
+    }
+}
+
+#[inline(always)]
+fn best_of(ranks: &[Rank]) -> Rank {
+    ranks.iter().copied().fold(Rank(u64::MAX), Rank::min)
 }
 
 impl<'a> Home<'a> {
     /// Ranks the slots of the group that starts at `first`, unless one of them is this key's.
     #[inline(always)]
-    fn rank(&self, first: usize, now_ms: u64) -> Result<[Rank; GROUP_SLOTS], (usize, Seen<'a>)> {
+    fn rank(&self, first: usize, now_ms: u64) -> Result<Group, (usize, Seen<'a>)> {
         let mut ranks = [Rank(0); GROUP_SLOTS];
         for (line, offset) in
             [0, WIDTH].map(|offset| (self.lines[(first + offset) / WIDTH], offset))
@@ -99,7 +119,7 @@ impl<'a> Home<'a> {
                 ranks[offset + index] = Rank::of(&seen, position, now_ms);
             }
         }
-        Ok(ranks)
+        Ok(Group(ranks))
     }
 
     /// An idle slot in the first group's front line, where a check looks first, while that group is
@@ -107,20 +127,27 @@ impl<'a> Home<'a> {
     #[inline(always)]
     fn best_slot(&self, now_ms: u64) -> Result<Rank, (usize, Seen<'a>)> {
         let first = self.rank(0, now_ms)?;
-        let in_front = first[WIDTH..]
-            .iter()
-            .fold(Rank(u64::MAX), |best, &rank| best.min(rank));
-        let in_use = first.iter().filter(|rank| rank.order() > now_ms).count();
-        if in_front.order() == Rank::IDLE && in_use < WIDTH {
+        let in_front = best_of(&first.0[WIDTH..]);
+        if in_front.order() == Rank::IDLE && first.count_above(now_ms) < WIDTH {
             // Taking it costs nobody anything, and `secure` finds a twin in the second group.
             return Ok(in_front);
         }
         let second = self.rank(GROUP_SLOTS, now_ms)?;
-        Ok(crowding(&first, now_ms).min(crowding(&second, now_ms)).3)
+        let (load, other_load) = (first.load(now_ms), second.load(now_ms));
+        let is_first = if load == other_load {
+            first.age(load.0) < second.age(load.0)
+        } else {
+            load < other_load
+        };
+        Ok(select_unpredictable(
+            is_first,
+            best_of(&first.0),
+            best_of(&second.0),
+        ))
     }
 
     /// Looks for a slot to give this key.
-    #[inline]
+    #[inline(always)]
     pub(super) fn survey(&self, now_ms: u64) -> Survey<'a> {
         let best = match self.best_slot(now_ms) {
             Ok(best) => best,

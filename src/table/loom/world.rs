@@ -8,6 +8,7 @@ use super::AtomicU64;
 use super::history::Event;
 use super::scenario::{Call, Key, Scenario};
 use crate::bucket::Step;
+use crate::cell::try_apply;
 use crate::clock::Timer;
 use crate::lineage::Era;
 use crate::table::slot::State;
@@ -106,11 +107,15 @@ impl World {
     fn apply(&self, key: Key, lineage: &Lineage, action: Action) -> Step {
         let (table, era, key_hash) = (self.table(), lineage.current(), self.key_hash(key));
         let target = Target::new(key_hash, era);
-        let now_ns = self.timer.recent_ns();
-        let quick = Front::of(&self.lines, target.id).try_apply(era, action, &self.timer, now_ns);
-        quick.unwrap_or_else(|| match now_ns < era.carry_until_ns {
-            true => table.apply_under(key_hash, lineage, action, now_ns),
-            false => table.apply(&target, action, now_ns),
+        let quick = match Front::of(&self.lines, target.id).find() {
+            Some(held) => try_apply(&held, &era.limit, action, &self.timer, era.carry_until_ns),
+            None => table.try_elsewhere(key_hash, era, action),
+        };
+        quick.unwrap_or_else(|| match self.timer.recent_ns() {
+            now_ns if now_ns < era.carry_until_ns => {
+                table.apply_under(key_hash, lineage, action, now_ns)
+            }
+            now_ns => table.apply(&target, action, now_ns),
         })
     }
 
