@@ -461,7 +461,8 @@ typedef struct spile_request {
   uint32_t flags;
   // 0 if every header is passed, and otherwise the `version` of the spile_needs that the host
   // went by. If a reload has changed that, a decision fails with SPILE_ERROR_STALE and takes
-  // nothing: ask for the needs again, and repeat the call.
+  // nothing: ask for the needs again, and repeat the call. So does a charge, if the request's own
+  // limits read something new.
   uint32_t needs_version;
   // Zero.
   uint64_t reserved[2];
@@ -501,7 +502,7 @@ typedef struct spile_verdict {
   uint16_t header_count;
   // The first this many bytes of `text` are the headers: name, NUL, value, NUL, and so on.
   uint16_t headers_len;
-  // For spile_policy_refund. 0 if nothing was taken.
+  // For spile_policy_refund, which alone can read it. 0 if nothing was taken.
   uint16_t taken;
   // The body of a denial.
   struct spile_span body;
@@ -1047,7 +1048,8 @@ spile_status spile_policy_decide_packed(const struct spile_policy *policy,
                                         struct spile_verdict *verdict);
 
 // Gives back what a decision took, after a login that succeeded, say. Pass the same request and the
-// verdict's `taken`, and do it once.
+// verdict's `taken`, and do it once. It does nothing if a reload has since given the request other
+// buckets or costs. What `on_store_error` granted never goes to Redis.
 spile_status spile_policy_refund(const struct spile_policy *policy,
                                  const struct spile_request *request,
                                  uint32_t taken);

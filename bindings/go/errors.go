@@ -32,7 +32,7 @@ var (
 )
 
 // errStale is a request that was gathered for a policy that has since been reloaded.
-var errStale = errors.New("spile: the policy now needs other parts of the request")
+var errStale = fmt.Errorf("%w: since a reload, it needs other parts of the request", ErrPolicy)
 
 // errorOf is nil for SPILE_OK.
 func errorOf(status C.spile_status) error {

@@ -18,7 +18,8 @@ type receipt struct {
 }
 
 // Refund gives back what the request took, after a login that succeeded, say. Only the first call
-// does anything. The context works as for [Verdict.Charge].
+// does anything, and none does if a reload has since given the request other buckets or costs. The
+// context works as for [Verdict.Charge].
 func (v Verdict) Refund(ctx context.Context) error {
 	r := v.receipt
 	now := func() C.spile_status {
@@ -37,6 +38,9 @@ func (v Verdict) Refund(ctx context.Context) error {
 //
 // The context bounds only the wait for Redis. The charge is made even if it has ended, so that a
 // client cannot escape one by hanging up.
+//
+// On a verdict from middleware, it fails with [ErrPolicy] and takes nothing if a reload has since made
+// the request's limits read a part of it that was not kept.
 func (v Verdict) Charge(ctx context.Context, tokens int) error {
 	if err := notNegative("the number of tokens", tokens); err != nil {
 		return err

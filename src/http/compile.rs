@@ -36,7 +36,8 @@ pub(super) fn rules(config: &Config) -> Result<Rules, Mistake> {
         compiler.add_always(always, Place::top("always").item(index))?;
     }
     let mut rules = compiler.rules;
-    rules.needs = rules.work_out_needs();
+    rules.seal_quotas();
+    rules.needs = rules.needs_of(rules.rules.iter());
     if rules.needs.headers.len() > MAX_NEEDED_HEADERS {
         let message = format!("a policy reads at most {MAX_NEEDED_HEADERS} different headers");
         return Err(Place::top("route").mistake(message));
@@ -293,6 +294,7 @@ impl Compiler<'_> {
         self.rules.quotas.push(Quota {
             id: stable_hash(&format!("{name}\n{plan}")),
             keys_id: stable_hash(&format!("{keys:?}")),
+            seal: 0,
             limit,
             rate_text: limit.rate().as_per_second().to_string(),
         });

@@ -7,13 +7,16 @@ use arrayvec::ArrayVec;
 
 use super::MAX_OPERATIONS;
 use super::operations::{Demand, Operations};
-use super::rules::{Quota, Rules};
+use super::rules::{Needs, Quota, Rules};
 use super::shortcut::Shortcut;
 use crate::metrics::RuleId;
 use crate::{Action, Limiter, Lineage, Operation, Terms};
 
 /// What goes to the store in one call.
 pub(super) type Batch<'a> = ArrayVec<Operation<'a>, MAX_OPERATIONS>;
+
+/// A request would have to outlast this many changes of needs for its own to be forgotten.
+const EARLIER_NEEDS: usize = 16;
 
 pub(super) struct Loaded {
     pub rules: Rules,
@@ -23,6 +26,8 @@ pub(super) struct Loaded {
     pub counters: Vec<RuleId>,
     /// One for each rule.
     pub shortcuts: Vec<Option<Shortcut>>,
+    /// The other needs that requests in flight may have been gathered for, latest first.
+    pub earlier_needs: Vec<Needs>,
 }
 
 impl Loaded {
@@ -44,11 +49,18 @@ impl Loaded {
             .map(|rule| limiter.rule(&rule.name))
             .collect();
         let shortcuts = Shortcut::for_each(&rules, &lineages, &counters);
+        let earlier_needs = (previous.iter())
+            .flat_map(|old| [&old.rules.needs].into_iter().chain(&old.earlier_needs))
+            .filter(|needs| **needs != rules.needs)
+            .take(EARLIER_NEEDS)
+            .cloned()
+            .collect();
         Self {
             rules,
             lineages,
             counters,
             shortcuts,
+            earlier_needs,
         }
     }
 

@@ -67,7 +67,12 @@ pub use results::RuleResult;
 pub use rules::{Needs, Rule, RuleLimit, Rules, Scope};
 pub use verdict::Verdict;
 #[cfg(feature = "ffi")]
-pub(crate) use {adjustment::Adjustment, pending::Asked, policy::Version, verdict::Taken};
+pub(crate) use {
+    adjustment::{Adjustment, Stale},
+    pending::Asked,
+    policy::Version,
+    verdict::{Giver, Taken},
+};
 
 use crate::{Error, ErrorKind};
 

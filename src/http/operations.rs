@@ -9,6 +9,7 @@ use super::key_buffer::KeyBuffer;
 use super::proxies::Hop;
 use super::rules::{RuleLimit, Rules};
 use super::subject::{Cover, Subject};
+use super::verdict::Taken;
 use super::warnings::Warning;
 use super::{MAX_CLIENT_BYTES, MAX_OPERATIONS, Request, Source};
 use crate::address::AddressKey;
@@ -43,6 +44,7 @@ pub(super) struct Operations {
     pub warnings: u8,
     /// The host asked for a dry run.
     all_dry: bool,
+    seals: u16,
 }
 
 impl Operations {
@@ -58,12 +60,19 @@ impl Operations {
             address: None,
             warnings: 0,
             all_dry: false,
+            seals: 0,
         }
     }
 
     #[inline]
     pub fn key(&self, demand: &Demand) -> &[u8] {
         &self.keys[demand.key.clone()]
+    }
+
+    /// Changes, but for one time in 4,096, when a reload gives the request other buckets or costs.
+    #[inline]
+    pub fn seal(&self) -> u16 {
+        self.seals % (1 << Taken::SEAL_BITS)
     }
 
     pub fn fill(&mut self, rules: &Rules, request: &Request) {
@@ -139,6 +148,7 @@ impl Operations {
             let Some(quota) = limit.quota_for(request.plan) else {
                 continue;
             };
+            self.seals = self.seals.wrapping_add(rules.quotas[quota].seal);
             let start = self.keys.len();
             let choice = self.write_key(limit, rules.quotas[quota].id, request);
             let key = start..self.keys.len();

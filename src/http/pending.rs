@@ -4,8 +4,7 @@ use arc_swap::Guard;
 
 use super::adjustment::Adjustment;
 use super::loaded::Batch;
-use super::operations::Operations;
-use super::policy::{Decisions, Version};
+use super::policy::Version;
 use super::{Policy, Prepared, Request, Verdict};
 use crate::Decision;
 use crate::store::{Pending, Started};
@@ -93,24 +92,5 @@ impl Policy {
             }
         }
         self.conclude(Guard::from_inner(loaded), &operations, &decisions)
-    }
-
-    /// The buckets are worked out from the request again, so that a verdict need keep no keys.
-    pub(crate) fn start_adjustment(
-        &self,
-        request: &Request,
-        adjustment: Adjustment,
-    ) -> Option<Pending> {
-        let loaded = self.loaded.load();
-        let mut operations = Operations::new();
-        operations.fill(&loaded.rules, request);
-        let batch = adjustment.batch(&loaded, &operations);
-        let mut unwanted: Decisions = batch.iter().map(|_| Decision::REFUSED).collect();
-        self.limiter.start_each(&batch, &mut unwanted)
-    }
-
-    pub(crate) fn finish_adjustment(&self, call: Pending) {
-        let mut unwanted = vec![Decision::REFUSED; call.operations()];
-        self.limiter.finish(call, &mut unwanted);
     }
 }

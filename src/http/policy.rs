@@ -78,7 +78,8 @@ impl Policy {
         Verdict { loaded, judgement }
     }
 
-    /// Gives back what `verdict` took for `request`, after a login that succeeded, say.
+    /// Gives back what `verdict` took for `request`, after a login that succeeded, say. It does
+    /// nothing if a reload has since given the request other buckets or costs.
     pub fn refund(&self, request: &Request, verdict: Verdict) {
         self.adjust(request, Adjustment::Refund(verdict.judgement.taken));
     }
@@ -211,12 +212,6 @@ impl Policy {
     ) -> Verdict {
         let judgement = self.judge(&loaded, operations, decisions);
         Verdict { loaded, judgement }
-    }
-
-    pub(crate) fn adjust(&self, request: &Request, adjustment: Adjustment) {
-        if let Some(call) = self.start_adjustment(request, adjustment) {
-            self.finish_adjustment(call);
-        }
     }
 }
 

@@ -8,6 +8,7 @@ use super::proxies::{Networks, Proxies};
 use super::response::Responder;
 use super::routes::Routes;
 use super::settings::Settings;
+use super::verdict::Taken;
 use super::{Config, compile, invalid, text};
 use crate::{Error, Limit};
 
@@ -91,6 +92,9 @@ pub(super) struct Quota {
     pub id: u64,
     /// Tells a rule's limits apart when a reload changes several.
     pub keys_id: u64,
+    /// A short hash of all that decides a request's bucket and cost here. The limit is left out,
+    /// since spent tokens follow a change of it.
+    pub seal: u16,
     pub limit: Limit,
     /// Tokens a second, written out once because floats are slow to format.
     pub rate_text: String,
@@ -109,6 +113,14 @@ pub struct Needs {
     pub query: bool,
     /// Equal for equal needs, and never 0.
     pub version: u32,
+}
+
+impl Needs {
+    /// Whether a request that was gathered for these has all that `other` names.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        (self.user >= other.user && self.plan >= other.plan && self.query >= other.query)
+            && other.headers.iter().all(|name| self.headers.contains(name))
+    }
 }
 
 impl Rules {
@@ -153,9 +165,25 @@ impl Rules {
         self.settings.store.as_deref()
     }
 
-    pub(super) fn work_out_needs(&self) -> Needs {
+    pub(super) fn seal_quotas(&mut self) {
+        let addressing = stable_hash(&format!("{:?}", (&self.proxies, self.ipv6_prefix)));
+        for rule in &self.rules {
+            for limit in &rule.limits {
+                let terms = (limit.cost, limit.takes_request_cost, rule.dry_run);
+                let plans = limit.plan_quotas.iter().filter_map(|&(_, quota)| quota);
+                for quota in plans.chain([limit.quota]) {
+                    let quota = &mut self.quotas[quota];
+                    let text = format!("{:?}", (addressing, quota.id, quota.keys_id, terms));
+                    quota.seal = (stable_hash(&text) % (1 << Taken::SEAL_BITS)) as u16;
+                }
+            }
+        }
+    }
+
+    /// What it takes to route a request, and to find its buckets under `rules`.
+    pub(super) fn needs_of<'a>(&self, rules: impl Iterator<Item = &'a Rule> + Clone) -> Needs {
         let mut needs = Needs::default();
-        for source in self.rules.iter().flat_map(Rule::sources) {
+        for source in rules.clone().flat_map(Rule::sources) {
             match source {
                 Source::Global => {}
                 Source::User => needs.user = true,
@@ -173,9 +201,7 @@ impl Rules {
             .extend(self.routes.reads_host.then(|| "host".into()));
         needs.headers.sort();
         needs.headers.dedup();
-        needs.plan = self
-            .rules
-            .iter()
+        needs.plan = rules
             .flat_map(|rule| &rule.limits)
             .any(|limit| !limit.plans.is_empty());
         needs.version = (stable_hash(&format!("{needs:?}")) as u32).max(1);

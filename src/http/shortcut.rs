@@ -22,6 +22,7 @@ pub(super) struct Shortcut {
     /// The first quota with an equal lineage, so that routes with one limit read one copy of it.
     lineage: u32,
     counter: RuleId,
+    seal: u16,
 }
 
 impl Shortcut {
@@ -45,6 +46,7 @@ impl Shortcut {
                 quota: limit.quota as u32,
                 lineage: if is_equal { first } else { limit.quota } as u32,
                 counter,
+                seal: rules.quotas[limit.quota].seal,
             })
         };
         rules.rules.iter().zip(counters).map(shortcut).collect()
@@ -92,6 +94,7 @@ impl Shortcut {
                 cost,
                 decision,
             },
+            shortcut.seal,
             subject.client,
         ))
     }

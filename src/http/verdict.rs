@@ -14,11 +14,40 @@ use crate::Decision;
 use crate::address::AddressKey;
 use crate::decision::NEVER;
 
-/// Which of a request's limits gave tokens, and so have tokens to be given back.
+/// Where tokens came from, and so where a refund puts them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Giver {
+    #[default]
+    Nobody,
+    Store,
+    /// `on_store_error`, which the store knows nothing of.
+    Fallback,
+}
+
+impl Giver {
+    /// The decisions are those of one all-or-nothing call.
+    #[inline(always)]
+    fn of(decisions: &[Decision]) -> Self {
+        match decisions.iter().find(|decision| decision.taken > 0) {
+            None => Self::Nobody,
+            Some(decision) if decision.degraded => Self::Fallback,
+            Some(_) => Self::Store,
+        }
+    }
+}
+
+/// What a refund has to know of a decision.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Taken {
-    pub enforced: bool,
-    pub dry_run: bool,
+    pub enforced: Giver,
+    pub dry_run: Giver,
+    /// The sum of the seals of the request's quotas, in the low [`SEAL_BITS`](Self::SEAL_BITS).
+    pub seal: u16,
+}
+
+impl Taken {
+    /// As many as fit beside the givers in a C verdict.
+    pub const SEAL_BITS: u32 = 12;
 }
 
 /// A rule's refusal.
@@ -52,7 +81,7 @@ pub(super) struct Judgement {
 impl Judgement {
     /// For a request that met one limit, an enforced one.
     #[inline(always)]
-    pub fn of_one(reported: Reported, client: Hop) -> Self {
+    pub fn of_one(reported: Reported, seal: u16, client: Hop) -> Self {
         let Reported { rule, decision, .. } = reported;
         Self {
             rule: Some(rule),
@@ -62,8 +91,9 @@ impl Judgement {
             }),
             dry_denial: None,
             taken: Taken {
-                enforced: decision.allowed && decision.taken > 0,
-                dry_run: false,
+                enforced: Giver::of(&[decision]),
+                dry_run: Giver::Nobody,
+                seal,
             },
             knows_tokens: true,
             reported: Some(reported),
@@ -92,8 +122,9 @@ impl Judgement {
         };
         let reported = tightest_from(0, enforced);
         let denial = denial_by(reported, false);
-        let gave = |decisions: &[Decision]| {
-            denial.is_none() && decisions.iter().any(|decision| decision.taken > 0)
+        let gave = |decisions| match denial {
+            None => Giver::of(decisions),
+            Some(_) => Giver::Nobody,
         };
         Self {
             rule: operations.rule,
@@ -103,6 +134,7 @@ impl Judgement {
             taken: Taken {
                 enforced: gave(enforced),
                 dry_run: gave(dry),
+                seal: operations.seal(),
             },
             knows_tokens: true,
             reported: reported.map(|index| {

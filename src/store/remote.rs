@@ -109,6 +109,17 @@ impl Remote {
         self.begin(limiter, mode, operations, decisions, false)
     }
 
+    /// Gives back tokens that [`OnStoreError`] granted. The store would add them to its own.
+    #[cfg(feature = "http")]
+    pub(crate) fn refund_degraded(&self, limiter: &Limiter, refunds: &[Operation<'_>]) {
+        if self.on_store_error == OnStoreError::Local {
+            let now_ns = limiter.region.timer.now_ns();
+            for refund in refunds {
+                Question::new(limiter, refund, now_ns).apply_locally(limiter, refund.action);
+            }
+        }
+    }
+
     pub(crate) fn last_error(&self) -> Option<Error> {
         let latest = self
             .session

@@ -15,11 +15,11 @@ use spile::ffi::pending::*;
 use spile::ffi::policy::handle::{SPILE_FORMAT_TOML, spile_policy_options};
 use spile::ffi::policy::start::*;
 use spile::ffi::status::{SPILE_ERROR_NULL, SPILE_OK};
-use spile::http::Policy;
+use spile::http::{Policy, Request};
 
 use crate::c_support::{Handle, call, open, options, parse, request};
 use crate::cases::{self, open_on};
-use crate::servers::{Cluster, Program, Server};
+use crate::servers::{Cluster, Program, Server, wait_until};
 use crate::support::{PolicyFile, admitted, get, header};
 
 /// Long enough for a busy machine.
@@ -123,6 +123,30 @@ fn in_an_outage_the_workers_of_a_host_still_share_one_limit() {
     assert!(!verdict.allowed() && verdict.degraded() && header(&verdict, "Retry-After").is_some());
 }
 
+#[test]
+fn what_the_fallback_gave_is_refunded_to_the_fallback() {
+    let mut server = Server::start();
+    server.kill();
+    let toml = format!(
+        "{PATIENT}store = '{}'\ncapacity = 1000\n[default]\nrate = '3/day'",
+        server.url()
+    );
+    let (policy, request) = (Policy::from_toml(&toml).unwrap(), get("/"));
+    let [first, second, _] = [(); 3].map(|()| policy.decide(&request));
+    policy.refund(&request, first);
+    assert_eq!(admitted(&policy, &request), 1);
+
+    server.restart();
+    let free = Request {
+        cost: Some(0),
+        ..request
+    };
+    wait_until("Redis is used again", || !policy.decide(&free).degraded());
+    assert_eq!(admitted(&policy, &request), 3);
+    policy.refund(&request, second);
+    assert_eq!(admitted(&Policy::from_toml(&toml).unwrap(), &request), 0);
+}
+
 struct Queue(*mut spile_queue);
 
 impl Queue {
@@ -184,24 +208,23 @@ fn c_starts_a_decision_and_is_told_when_all_of_it_is_ready() {
         let (status, verdict) =
             call(|verdict| unsafe { spile_policy_finish(policy.0, pending, verdict) });
         assert!(status == SPILE_OK && !verdict.degraded);
-        (
-            verdict.allowed,
-            verdict.remaining,
-            verdict.would_deny,
-            verdict.taken,
-        )
+        let answer = (verdict.allowed, verdict.remaining, verdict.would_deny);
+        (answer, verdict.taken)
     };
 
     server.stop();
     let pending = queue.start(&policy, 1);
     assert!(queue.tags_within(50).is_empty());
     server.resume();
-    assert_eq!(finish(pending, 1), (true, 2, false, 3));
-    assert_eq!(finish(queue.start(&policy, 2), 2), (true, 1, true, 1));
+    assert_eq!(finish(pending, 1).0, (true, 2, false));
+    let (answer, taken) = finish(queue.start(&policy, 2), 2);
+    assert_eq!(answer, (true, 1, true));
 
     let mut pending = null_mut();
     assert_eq!(
-        unsafe { spile_policy_start_refund(policy.0, queue.0, 3, &request(), 1, &mut pending) },
+        unsafe {
+            spile_policy_start_refund(policy.0, queue.0, 3, &request(), taken.into(), &mut pending)
+        },
         SPILE_OK
     );
     assert_eq!(queue.tags_within(30_000), [3]);
@@ -209,7 +232,7 @@ fn c_starts_a_decision_and_is_told_when_all_of_it_is_ready() {
         unsafe { spile_policy_finish(policy.0, pending, null_mut()) },
         SPILE_OK
     );
-    assert_eq!(finish(queue.start(&policy, 4), 4), (true, 1, true, 1));
+    assert_eq!(finish(queue.start(&policy, 4), 4).0, (true, 1, true));
 
     let pending = queue.start(&policy, 5);
     drop(policy);

@@ -5,9 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use spile::ffi::policy::decide::{spile_policy_charge_packed, spile_policy_refund_packed};
+use spile::ffi::status::{SPILE_ERROR_STALE, SPILE_OK};
 use spile::http::{Options, Policy, Request, Restriction, Rules};
 
-use crate::support::{PolicyFile, admitted, get, policy, set_ms, test_options};
+use crate::c_support::{self, decide_packed, pack};
+use crate::support::{PEER, PolicyFile, admitted, get, policy, set_ms, test_options};
 
 fn update(policy: &Policy, toml: &str) {
     policy.update(|| Rules::from_toml(toml)).unwrap();
@@ -109,6 +112,60 @@ fn a_verdict_outlives_the_version_that_gave_it() {
     update(&policy, "");
     drop(policy);
     assert_eq!(verdict.rule().unwrap().name, "old");
+}
+
+#[test]
+fn a_refund_after_a_reload_gives_back_no_more_than_was_taken() {
+    let route = "[[route]]\npath = '/'\nrate = '10/day'\n";
+    // The fields added to the route, before and after, and the tokens left in each bucket.
+    let cases: [(_, _, &[u32]); 6] = [
+        ("", "burst = 20", &[15]),
+        ("", "[default]\nrate = '9/day'", &[9, 5]),
+        ("", "cost = 4", &[4]),
+        ("", "name = 'new'", &[5]),
+        ("", "also = [{ rate = '30/day' }]", &[4, 25]),
+        ("dry_run = true", "", &[4]),
+    ];
+    for (before, after, left) in cases {
+        let policy = policy(&format!("{route}{before}"));
+        let verdict = policy.decide(&get("/"));
+        update(&policy, &format!("{route}{after}"));
+        policy.charge(&get("/"), 5);
+        policy.refund(&get("/"), verdict);
+        assert_eq!(remaining(&policy), left, "{after}");
+    }
+}
+
+#[test]
+fn a_request_gathered_before_a_reload_reaches_no_other_bucket() {
+    let keyed_by = |name| format!("[default]\nrate = '10/day'\nkey = 'header:{name}'\n");
+    let with_route = keyed_by("A") + "[[route]]\npath = '/b'\nrate = 1\nkey = 'header:B'";
+    // The new policy, the charge's status, and the tokens left to the key and to the address.
+    for (toml, status, left) in [
+        (with_route, SPILE_OK, [7, 5]),
+        (keyed_by("B"), SPILE_ERROR_STALE, [10, 5]),
+    ] {
+        let handle = c_support::open(&keyed_by("A"));
+        // SAFETY: a handle points to a policy.
+        let policy = unsafe { &*handle.0.cast::<Policy>() };
+        policy.charge(&get("/"), 5);
+        let version = policy.with_rules(|rules| rules.needs.version);
+        let packed = pack(0, 0, version, &["GET", "/", "", PEER, "", "", "A", "k"]);
+        let taken = decide_packed(&handle, &packed).1.taken.into();
+
+        update(policy, &toml);
+        let (request, len) = (packed.as_ptr().cast(), packed.len());
+        // SAFETY: the header allows these calls.
+        let statuses = unsafe {
+            [
+                spile_policy_refund_packed(handle.0, request, len, taken),
+                spile_policy_charge_packed(handle.0, request, len, 3),
+            ]
+        };
+        let left_to = |client| policy.peek(&policy.buckets(&[client]).unwrap()[0]);
+        let found = ["k", "192.0.2.1"].map(|client| left_to(client).remaining());
+        assert_eq!((found, statuses), (left, [SPILE_OK, status]), "{toml}");
+    }
 }
 
 #[test]

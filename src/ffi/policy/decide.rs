@@ -29,10 +29,11 @@ unsafe fn adjust(
     adjustment: Result<Adjustment, Failure>,
 ) -> spile_status {
     guard(|| {
-        request.with(|request, _| {
-            spile_policy::get(policy)?.adjust(request, adjustment?);
-            Ok(())
-        })
+        let policy = spile_policy::get(policy)?;
+        if let Some(call) = request.start_adjustment(policy, adjustment?)? {
+            policy.finish_adjustment(call);
+        }
+        Ok(())
     })
 }
 
@@ -60,7 +61,8 @@ pub unsafe extern "C" fn spile_policy_decide_packed(
 }
 
 /// Gives back what a decision took, after a login that succeeded, say. Pass the same request and the
-/// verdict's `taken`, and do it once.
+/// verdict's `taken`, and do it once. It does nothing if a reload has since given the request other
+/// buckets or costs. What `on_store_error` granted never goes to Redis.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_policy_refund(
     policy: *const spile_policy,

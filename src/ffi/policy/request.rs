@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use crate::ffi::pointer::{array, required};
 use crate::ffi::status::{Failure, SPILE_ERROR_ARGUMENT, SPILE_ERROR_STALE};
-use crate::http::{Header, Policy, Request, Version};
+use crate::http::{Adjustment, Header, Policy, Request, Stale, Version};
+use crate::store::Pending;
 
 /// Longer than any server would accept, so a length past it is a mistake.
 pub(super) const MAX_FIELD_LEN: usize = 1 << 30;
@@ -81,7 +82,8 @@ pub struct spile_request {
     pub flags: u32,
     /// 0 if every header is passed, and otherwise the `version` of the spile_needs that the host
     /// went by. If a reload has changed that, a decision fails with SPILE_ERROR_STALE and takes
-    /// nothing: ask for the needs again, and repeat the call.
+    /// nothing: ask for the needs again, and repeat the call. So does a charge, if the request's own
+    /// limits read something new.
     pub needs_version: u32,
     /// Zero.
     pub reserved: [u64; 2],
@@ -114,9 +116,21 @@ impl Given {
         })
     }
 
+    pub unsafe fn start_adjustment(
+        self,
+        policy: &Policy,
+        adjustment: Adjustment,
+    ) -> Result<Option<Pending>, Failure> {
+        self.with(|request, needs_version| {
+            policy
+                .start_gathered_adjustment(request, needs_version, adjustment)
+                .map_err(|Stale| Failure::Status(SPILE_ERROR_STALE))
+        })
+    }
+
     /// Lends out the request and its `needs_version`.
     #[inline(always)]
-    pub unsafe fn with<T>(
+    unsafe fn with<T>(
         self,
         body: impl FnOnce(&Request, u32) -> Result<T, Failure>,
     ) -> Result<T, Failure> {

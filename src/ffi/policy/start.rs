@@ -69,9 +69,7 @@ impl Call {
         guard(|| {
             let handle = output(pending, null_mut())?;
             let (policy, mailbox) = (spile_policy::get(policy)?, spile_queue::get(queue)?);
-            if let Some(call) =
-                request.with(|request, _| Ok(policy.start_adjustment(request, adjustment?)))?
-            {
+            if let Some(call) = request.start_adjustment(policy, adjustment?)? {
                 *handle = spile_pending::watch(mailbox, tag, call, Box::new(Purpose::Adjustment));
             }
             Ok(())

@@ -5,7 +5,7 @@ use std::mem::{MaybeUninit, offset_of};
 
 use crate::decision::NEVER;
 use crate::ffi::status::{Failure, SPILE_ERROR_ARGUMENT, SPILE_ERROR_NULL};
-use crate::http::{MAX_BODY_BYTES, MAX_NAME_BYTES, Policy, Response, Taken, Verdict};
+use crate::http::{Giver, MAX_BODY_BYTES, MAX_NAME_BYTES, Policy, Response, Taken, Verdict};
 
 /// Room for a response's headers.
 pub const SPILE_MAX_RESPONSE_HEADERS: usize = 8;
@@ -54,7 +54,7 @@ pub struct spile_verdict {
     pub header_count: u16,
     /// The first this many bytes of `text` are the headers: name, NUL, value, NUL, and so on.
     pub headers_len: u16,
-    /// For spile_policy_refund. 0 if nothing was taken.
+    /// For spile_policy_refund, which alone can read it. 0 if nothing was taken.
     pub taken: u16,
     /// The body of a denial.
     pub body: spile_span,
@@ -96,8 +96,7 @@ impl spile_verdict {
         } else {
             verdict.rule()
         };
-        let Taken { enforced, dry_run } = verdict.taken();
-        self.taken = u16::from(enforced) | u16::from(dry_run) << 1;
+        self.taken = bits_of(verdict.taken());
         self.degraded = verdict.degraded();
         self.would_deny = verdict.would_deny().is_some();
         self.has_warning = policy.has_warning();
@@ -137,11 +136,23 @@ impl spile_verdict {
     }
 }
 
+/// Two bits for each giver, and the seal above them.
+#[inline(always)]
+fn bits_of(taken: Taken) -> u16 {
+    match taken.enforced as u16 | (taken.dry_run as u16) << 2 {
+        0 => 0,
+        givers => givers | taken.seal << 4,
+    }
+}
+
 pub(super) fn taken_of(bits: u32) -> Result<Taken, Failure> {
-    match bits {
-        0..=3 => Ok(Taken {
-            enforced: bits & 1 != 0,
-            dry_run: bits & 2 != 0,
+    let givers = [Giver::Nobody, Giver::Store, Giver::Fallback];
+    let giver = |shift: u32| givers.get((bits >> shift & 3) as usize).copied();
+    match (giver(0), giver(2), u16::try_from(bits)) {
+        (Some(enforced), Some(dry_run), Ok(bits)) => Ok(Taken {
+            enforced,
+            dry_run,
+            seal: bits >> 4,
         }),
         _ => Err(Failure::Status(SPILE_ERROR_ARGUMENT)),
     }

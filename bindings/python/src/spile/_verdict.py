@@ -1,12 +1,13 @@
 """A policy's answer to a request."""
 
+import logging
 from ctypes import Structure, c_bool, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ._arguments import integer
 from ._decision import NEVER, seconds_until
-from ._native import Function, quick, succeed
+from ._native import ERROR_STALE, Function, quick, succeed
 from ._queue import until_answered
 
 if TYPE_CHECKING:
@@ -111,12 +112,12 @@ class Verdict(Structure):
         return memoryview(self).cast("B")[start : start + size].tobytes()
 
     def _adjust(self, function: Function, amount: int | c_uint64) -> None:
-        succeed(function(self._policy._handle, self._request, c_size_t(len(self._request)), amount))
+        _settle(function(self._policy._handle, self._request, c_size_t(len(self._request)), amount))
 
     async def _adjust_async(self, start: Function, amount: int | c_uint64) -> None:
         policy, size = self._policy._handle, c_size_t(len(self._request))
         pending = await until_answered(
-            lambda queue, tag, out: succeed(
+            lambda queue, tag, out: _settle(
                 start(policy, queue, tag, self._request, size, amount, out)
             )
         )
@@ -131,6 +132,14 @@ class Verdict(Structure):
 
 
 _TEXT_START: int = vars(Verdict)["_text"].offset
+
+
+def _settle(status: int) -> None:
+    # A reload is no reason to fail a request that has been served.
+    if status == ERROR_STALE:
+        logging.getLogger("spile").warning("not charged: a reload changed what the limit reads")
+    else:
+        succeed(status)
 
 
 # Most clients have nearly full buckets, so the same few sets of headers come up again and again.
