@@ -1,6 +1,9 @@
+import itertools
 import math
+import sys
 
 import pytest
+from gateways import Wsgi
 from loopback import wait_until
 from support import memory_policy, policy_on
 
@@ -34,6 +37,44 @@ def test_refund_works_once_and_charge_goes_into_debt(store, form):
     denied = form(policy.decide(peer=PEER))
     denied.refund()
     assert policy.decide(peer=PEER).retry_after == denied.retry_after == 2 * 86_400 / 5
+
+
+def test_refund_works_once_whenever_another_cuts_in():
+    """Without the GIL, another thread can run between any two instructions."""
+
+    def trace(frame, event, _):
+        frame.f_trace_opcodes = True
+        if event == "opcode" and next(instructions) == moment:
+            verdict.refund()
+        return trace
+
+    for moment in itertools.count():
+        policy, instructions, tracer = memory_policy(FIVE), itertools.count(), sys.gettrace()
+        verdict, _ = policy.decide(peer=PEER), policy.decide(peer=PEER)
+        # Python 3.12 traces instructions only if some frame has already asked for them.
+        sys._getframe().f_trace_opcodes = True
+        sys.settrace(trace)
+        try:
+            verdict.refund()
+        finally:
+            sys.settrace(tracer)
+        assert policy.decide(peer=PEER).remaining == 3
+        if next(instructions) <= moment:
+            break
+    assert moment > 0
+
+
+def test_a_reload_of_the_key_sends_no_refund_or_charge_to_the_address(store, form, caplog):
+    policy = policy_on(store, FIVE + 'key = "header:A"')
+    policy.decide(peer=PEER, cost=2)
+    environ = Wsgi.environ(headers=[("A", "k"), ("B", "k")])
+    Wsgi(policy).middleware(environ, lambda *_: None)
+    verdict = form(environ["spile.verdict"])
+    timeout = f'timeout = "{store["timeout"]}s"\n' if "timeout" in store else ""
+    policy.update(timeout + FIVE + 'key = "header:B"')
+    verdict.refund(), verdict.charge(3)
+    assert policy.decide(peer=PEER).remaining == 2
+    assert "not charged" in caplog.text
 
 
 def test_a_dry_run_and_a_request_with_no_limit():

@@ -39,7 +39,7 @@ class Verdict(Structure):
         ("_unused", c_uint32 * 23),
         ("_text", c_uint8 * 5504),
     )
-    __slots__ = ("_policy", "_request")
+    __slots__ = ("__dict__", "_policy", "_request")
 
     allowed: bool
     """Whether the request may go ahead."""
@@ -83,9 +83,8 @@ class Verdict(Structure):
 
     def refund(self) -> None:
         """Gives back what the request took, after a login that succeeded, say. It works once."""
-        taken, self._taken = self._taken, 0
-        if taken:
-            self._adjust(self._policy._library.spile_policy_refund_packed, taken)
+        if self._claim_refund():
+            self._adjust(self._policy._library.spile_policy_refund_packed, self._taken)
 
     def charge(self, tokens: int) -> None:
         """Takes `tokens` more, into debt if need be, for a cost that is known only afterwards."""
@@ -96,9 +95,8 @@ class Verdict(Structure):
         """`refund` without blocking the event loop."""
         if not self._policy._is_remote:
             return self.refund()
-        taken, self._taken = self._taken, 0
-        if taken:
-            await self._adjust_async(quick.spile_policy_start_refund_packed, taken)
+        if self._claim_refund():
+            await self._adjust_async(quick.spile_policy_start_refund_packed, self._taken)
 
     async def charge_async(self, tokens: int) -> None:
         """`charge` without blocking the event loop."""
@@ -106,6 +104,11 @@ class Verdict(Structure):
             return self.charge(tokens)
         amount = c_uint64(integer("tokens", tokens))
         await self._adjust_async(quick.spile_policy_start_charge_packed, amount)
+
+    def _claim_refund(self) -> bool:
+        # setdefault is atomic without the GIL too, and unlike a lock cannot be held across a fork.
+        claim = object()
+        return self._taken != 0 and vars(self).setdefault("_refund", claim) is claim
 
     def _read(self, offset: int, size: int) -> bytes:
         start = _TEXT_START + offset
