@@ -13,7 +13,7 @@ use super::words::{WINDOW, window};
 /// The table has at least this many slots for each edge, so that most are in their first.
 const SPARSENESS: usize = 4;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Literals {
     /// A power of two of them, probed in order.
     slots: Vec<Slot>,

@@ -18,6 +18,7 @@ pub(super) type Batch<'a> = ArrayVec<Operation<'a>, MAX_OPERATIONS>;
 /// A request would have to outlast this many changes of needs for its own to be forgotten.
 const EARLIER_NEEDS: usize = 16;
 
+#[derive(Clone)]
 pub(super) struct Loaded {
     pub rules: Rules,
     /// One for each of the rules' quotas.
@@ -28,6 +29,9 @@ pub(super) struct Loaded {
     pub shortcuts: Vec<Option<Shortcut>>,
     /// The other needs that requests in flight may have been gathered for, latest first.
     pub earlier_needs: Vec<Needs>,
+    /// [`Restriction`](super::Restriction)s, as bits. They are swapped in with the rules, so that
+    /// neither can change between the other's check and its swap.
+    pub restrictions: u8,
 }
 
 impl Loaded {
@@ -61,6 +65,7 @@ impl Loaded {
             counters,
             shortcuts,
             earlier_needs,
+            restrictions: 0,
         }
     }
 

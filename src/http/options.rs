@@ -2,7 +2,6 @@
 
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -98,7 +97,6 @@ impl Options {
             options: self.clone(),
             file,
             watch: None,
-            restrictions: AtomicU8::new(0),
             warnings: Warnings::default(),
         })
     }

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 
 use arc_swap::{ArcSwap, Guard};
 use arrayvec::ArrayVec;
@@ -36,8 +35,6 @@ pub struct Policy {
     pub(super) options: Options,
     pub(super) file: Option<PolicyFile>,
     pub(super) watch: Option<Watch>,
-    /// [`Restriction`](super::Restriction)s, as bits.
-    pub(super) restrictions: AtomicU8,
     pub(super) warnings: Warnings,
 }
 

@@ -71,7 +71,7 @@ impl Hop {
 }
 
 /// A set of addresses: a policy's `trusted_proxies` or `exempt`.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Networks {
     /// Sorted and disjoint.
     networks: Vec<IpNet>,
@@ -174,7 +174,7 @@ fn parse_network(text: &str) -> Option<IpNet> {
     })
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Proxies {
     pub trusted: Networks,
     /// In lower case.

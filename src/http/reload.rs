@@ -1,10 +1,9 @@
 //! Changing a policy while requests run.
 //!
 //! A new version is built on the side and swapped in. There is no lock, so that a process may fork
-//! at any moment: of two reloads that race, the loser starts again.
+//! at any moment: of two changes that race, the loser starts again.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use super::loaded::Loaded;
 use super::settings::Settings;
@@ -36,27 +35,40 @@ impl Policy {
     /// Puts other rules in force, as a reload does. `rules` is called again if another change
     /// lands meanwhile.
     pub fn update(&self, rules: impl Fn() -> Result<Rules, Error>) -> Result<(), Error> {
+        self.replace(|old| {
+            let rules = self.admit(rules()?, old.restrictions)?;
+            Ok(Loaded {
+                restrictions: old.restrictions,
+                ..Loaded::new(rules, &self.limiter, Some(old))
+            })
+        })
+    }
+
+    /// Fails if the policy needs what `restriction` rules out. Later reloads then do too.
+    pub fn restrict(&self, restriction: Restriction) -> Result<(), Error> {
+        if self.loaded.load().restrictions & restriction as u8 != 0 {
+            return Ok(());
+        }
+        self.replace(|old| {
+            restriction.check(&old.rules, &self.settings)?;
+            Ok(Loaded {
+                restrictions: old.restrictions | restriction as u8,
+                ..old.clone()
+            })
+        })
+    }
+
+    fn replace(&self, next: impl Fn(&Loaded) -> Result<Loaded, Error>) -> Result<(), Error> {
         loop {
             let old = self.loaded.load_full();
-            let new = Arc::new(Loaded::new(
-                self.admit(rules()?)?,
-                &self.limiter,
-                Some(&old),
-            ));
+            let new = Arc::new(next(&old)?);
             if Arc::ptr_eq(&self.loaded.compare_and_swap(&old, new), &old) {
                 return Ok(());
             }
         }
     }
 
-    /// Fails if the policy needs what `restriction` rules out. Later reloads then do too.
-    pub fn restrict(&self, restriction: Restriction) -> Result<(), Error> {
-        restriction.check(&self.loaded.load().rules, &self.settings)?;
-        self.restrictions.fetch_or(restriction as u8, SeqCst);
-        Ok(())
-    }
-
-    fn admit(&self, mut rules: Rules) -> Result<Rules, Error> {
+    fn admit(&self, mut rules: Rules, restrictions: u8) -> Result<Rules, Error> {
         rules.enabled = self.options.enabled.unwrap_or(rules.enabled);
         let settings = rules.settings.resolve(
             &self.options,
@@ -67,7 +79,6 @@ impl Policy {
                 "a change to the policy's `{field}` takes a restart"
             )));
         }
-        let restrictions = self.restrictions.load(SeqCst);
         for restriction in Restriction::ALL {
             if restrictions & restriction as u8 != 0 {
                 restriction.check(&rules, &self.settings)?;

@@ -23,7 +23,7 @@ pub(super) struct Asker<'a> {
 }
 
 /// The tree is kept in a few flat arrays, so that thousands of routes fit in the cache.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Router {
     /// The root is first.
     nodes: Vec<Node>,
@@ -53,14 +53,14 @@ enum Ending {
 
 const _: () = assert!(super::MAX_ROUTES < u16::MAX as usize);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct ByHost {
     /// `*.example.com` is kept as `.example.com`.
     named: AHashMap<Box<[u8]>, ByMethod>,
     any: ByMethod,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct ByMethod {
     named: Vec<(Box<[u8]>, RuleIndex)>,
     any: Option<RuleIndex>,

@@ -10,7 +10,7 @@ use super::{MAX_PATH_BYTES, Request};
 /// The longest name that DNS allows.
 pub(super) const MAX_HOST_BYTES: usize = 253;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Routes {
     as_sent: Router,
     normalised: Router,

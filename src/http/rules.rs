@@ -13,7 +13,7 @@ use super::{Config, compile, invalid, text};
 use crate::{Error, Limit};
 
 /// What a policy says. Reading one opens no store, so this is also how to validate a file.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Rules {
     /// `false` lets every request pass.
     pub enabled: bool,
@@ -37,7 +37,7 @@ pub struct Rules {
 }
 
 /// The default, a route or an `always` rule.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Rule {
     /// Its `name`, or else `default`, a route's methods, hosts and path, or `always` and its key.
     pub name: String,
@@ -50,7 +50,7 @@ pub struct Rule {
 }
 
 /// Which requests a rule is for.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Scope {
     /// Those that match no route.
     Default,
@@ -68,7 +68,7 @@ pub enum Scope {
 }
 
 /// One of a rule's limits.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RuleLimit {
     /// The rate and burst for a request on none of the plans.
     pub limit: Limit,
@@ -86,7 +86,7 @@ pub struct RuleLimit {
 }
 
 /// A rate and burst under one rule and plan: a family of buckets, one for each client.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Quota {
     /// Starts each bucket's key. It depends on names alone, so buckets outlive edits to the file.
     pub id: u64,

@@ -15,6 +15,7 @@ use crate::metrics::RuleId;
 use crate::{Action, Limiter, Lineage, Operation, Terms};
 
 /// What such a decision reads about its rule, kept small so that many rules stay in the cache.
+#[derive(Clone)]
 pub(super) struct Shortcut {
     key_prefix: [u8; 8],
     cost: u64,
