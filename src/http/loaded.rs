@@ -7,10 +7,10 @@ use arrayvec::ArrayVec;
 
 use super::MAX_OPERATIONS;
 use super::operations::{Demand, Operations};
-use super::rules::{Needs, Quota, Rules};
+use super::rules::{Needs, Quota, Rule, Rules};
 use super::shortcut::Shortcut;
 use crate::metrics::RuleId;
-use crate::{Action, Limiter, Lineage, Operation, Terms};
+use crate::{Access, Action, Limiter, Lineage, Operation, Terms};
 
 /// What goes to the store in one call.
 pub(super) type Batch<'a> = ArrayVec<Operation<'a>, MAX_OPERATIONS>;
@@ -36,7 +36,7 @@ pub(super) struct Loaded {
 
 impl Loaded {
     /// Spent tokens carry over from the limits of `previous`, which used the same store.
-    pub fn new(rules: Rules, limiter: &Limiter, previous: Option<&Self>) -> Self {
+    pub fn new(rules: Rules, limiter: &Limiter, access: Access, previous: Option<&Self>) -> Self {
         let ancestors = previous.map(|previous| ancestors(&rules.quotas, &previous.rules.quotas));
         let lineage = |(index, quota): (usize, &Quota)| match previous
             .zip(ancestors.as_ref().and_then(|ancestors| ancestors[index]))
@@ -47,11 +47,12 @@ impl Loaded {
             None => Lineage::new(quota.limit),
         };
         let lineages: Vec<_> = rules.quotas.iter().enumerate().map(lineage).collect();
-        let counters: Vec<_> = rules
-            .rules
-            .iter()
-            .map(|rule| limiter.rule(&rule.name))
-            .collect();
+        // A view that registered a name would copy its page, and stop following the file there.
+        let counter = |rule: &Rule| match access {
+            Access::Look => RuleId::from_number(0).expect("the first is for other rules"),
+            _ => limiter.rule(&rule.name),
+        };
+        let counters: Vec<_> = rules.rules.iter().map(counter).collect();
         let shortcuts = Shortcut::for_each(&rules, &lineages, &counters);
         let earlier_needs = (previous.iter())
             .flat_map(|old| [&old.rules.needs].into_iter().chain(&old.earlier_needs))

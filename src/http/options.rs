@@ -91,7 +91,12 @@ impl Options {
         };
         let previous = previous.map(|previous| previous.loaded.load_full());
         Ok(Policy {
-            loaded: ArcSwap::from_pointee(Loaded::new(rules, &limiter, previous.as_deref())),
+            loaded: ArcSwap::from_pointee(Loaded::new(
+                rules,
+                &limiter,
+                self.access,
+                previous.as_deref(),
+            )),
             limiter,
             settings,
             options: self.clone(),

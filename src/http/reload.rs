@@ -39,7 +39,7 @@ impl Policy {
             let rules = self.admit(rules()?, old.restrictions)?;
             Ok(Loaded {
                 restrictions: old.restrictions,
-                ..Loaded::new(rules, &self.limiter, Some(old))
+                ..Loaded::new(rules, &self.limiter, self.options.access, Some(old))
             })
         })
     }

@@ -157,7 +157,11 @@ impl Opener<'_> {
         }
         join(file, &mapping, writes).map_err(failed("locked"))?;
         mapping.header().anchor.note_opening();
-        Region::shared(mapping, found, self.wanted.clock)
+        let region = Region::shared(mapping, found, self.wanted.clock)?;
+        if !writes {
+            region.layout.forget_header_writes();
+        }
+        Ok(region)
     }
 
     /// Whoever can write the file can read its hash key, and crash its users by truncating it.

@@ -125,7 +125,7 @@ impl Mapping {
         Layout {
             board: NonNull::from(&self.atomics(BOARD_AT, 1)[0]),
             lines: NonNull::from(self.atomics(LINES_AT, count)),
-            _mapping: self,
+            mapping: self,
         }
     }
 
@@ -147,7 +147,7 @@ fn mapped(address: *mut libc::c_void) -> io::Result<NonNull<u8>> {
 pub(super) struct Layout {
     board: NonNull<Board>,
     lines: NonNull<[Line]>,
-    _mapping: Mapping,
+    mapping: Mapping,
 }
 
 // SAFETY: both pointers stand for shared references to atomics.
@@ -156,6 +156,14 @@ unsafe impl Send for Layout {}
 unsafe impl Sync for Layout {}
 
 impl Layout {
+    /// For a file that is not shared. Writing to its header copied a page, which no longer follows
+    /// the file, and a page of over 4 KiB has counters on it too.
+    pub(super) fn forget_header_writes(&self) {
+        let header = self.mapping.start.as_ptr().cast();
+        // SAFETY: the page is this mapping's, and holds only atomics. It goes back to the file's.
+        unsafe { libc::madvise(header, BOARD_AT, libc::MADV_DONTNEED) };
+    }
+
     #[inline(always)]
     pub(super) fn board(&self) -> &Board {
         // SAFETY: it was a reference into the mapping, which `self` keeps.
