@@ -1,6 +1,13 @@
+LINTS += lint-loom
 TESTS += test-as-root loom-quick
 
-.PHONY: loom loom-quick test-as-root test-aarch64
+.PHONY: lint-loom loom loom-quick test-as-root test-aarch64
+
+# The tests' tokio sees the flag too, and then builds only with `sync`. The models' lines hold one
+# slot, which makes a modulo trivial.
+lint-loom:
+	RUSTFLAGS='--cfg loom' cargo clippy --locked --no-default-features --features tokio/sync --lib \
+		--profile test --target-dir target/loom/lint -- -D warnings -A clippy::modulo_one
 
 loom:
 	src/table/loom/run.sh models
