@@ -7,14 +7,18 @@ use arrayvec::ArrayVec;
 
 use super::MAX_OPERATIONS;
 use super::operations::{Demand, Operations};
-use super::rules::{Quota, Rules};
+use super::rules::{Needs, Quota, Rule, Rules};
 use super::shortcut::Shortcut;
 use crate::metrics::RuleId;
-use crate::{Action, Limiter, Lineage, Operation, Terms};
+use crate::{Access, Action, Limiter, Lineage, Operation, Terms};
 
 /// What goes to the store in one call.
 pub(super) type Batch<'a> = ArrayVec<Operation<'a>, MAX_OPERATIONS>;
 
+/// A request would have to outlast this many changes of needs for its own to be forgotten.
+const EARLIER_NEEDS: usize = 16;
+
+#[derive(Clone)]
 pub(super) struct Loaded {
     pub rules: Rules,
     /// One for each of the rules' quotas.
@@ -23,11 +27,16 @@ pub(super) struct Loaded {
     pub counters: Vec<RuleId>,
     /// One for each rule.
     pub shortcuts: Vec<Option<Shortcut>>,
+    /// The other needs that requests in flight may have been gathered for, latest first.
+    pub earlier_needs: Vec<Needs>,
+    /// [`Restriction`](super::Restriction)s, as bits. They are swapped in with the rules, so that
+    /// neither can change between the other's check and its swap.
+    pub restrictions: u8,
 }
 
 impl Loaded {
     /// Spent tokens carry over from the limits of `previous`, which used the same store.
-    pub fn new(rules: Rules, limiter: &Limiter, previous: Option<&Self>) -> Self {
+    pub fn new(rules: Rules, limiter: &Limiter, access: Access, previous: Option<&Self>) -> Self {
         let ancestors = previous.map(|previous| ancestors(&rules.quotas, &previous.rules.quotas));
         let lineage = |(index, quota): (usize, &Quota)| match previous
             .zip(ancestors.as_ref().and_then(|ancestors| ancestors[index]))
@@ -38,17 +47,26 @@ impl Loaded {
             None => Lineage::new(quota.limit),
         };
         let lineages: Vec<_> = rules.quotas.iter().enumerate().map(lineage).collect();
-        let counters: Vec<_> = rules
-            .rules
-            .iter()
-            .map(|rule| limiter.rule(&rule.name))
-            .collect();
+        // A view that registered a name would copy its page, and stop following the file there.
+        let counter = |rule: &Rule| match access {
+            Access::Look => RuleId::from_number(0).expect("the first is for other rules"),
+            _ => limiter.rule(&rule.name),
+        };
+        let counters: Vec<_> = rules.rules.iter().map(counter).collect();
         let shortcuts = Shortcut::for_each(&rules, &lineages, &counters);
+        let earlier_needs = (previous.iter())
+            .flat_map(|old| [&old.rules.needs].into_iter().chain(&old.earlier_needs))
+            .filter(|needs| **needs != rules.needs)
+            .take(EARLIER_NEEDS)
+            .cloned()
+            .collect();
         Self {
             rules,
             lineages,
             counters,
             shortcuts,
+            earlier_needs,
+            restrictions: 0,
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -92,13 +91,17 @@ impl Options {
         };
         let previous = previous.map(|previous| previous.loaded.load_full());
         Ok(Policy {
-            loaded: ArcSwap::from_pointee(Loaded::new(rules, &limiter, previous.as_deref())),
+            loaded: ArcSwap::from_pointee(Loaded::new(
+                rules,
+                &limiter,
+                self.access,
+                previous.as_deref(),
+            )),
             limiter,
             settings,
             options: self.clone(),
             file,
             watch: None,
-            restrictions: AtomicU8::new(0),
             warnings: Warnings::default(),
         })
     }

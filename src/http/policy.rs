@@ -3,7 +3,6 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 
 use arc_swap::{ArcSwap, Guard};
 use arrayvec::ArrayVec;
@@ -36,8 +35,6 @@ pub struct Policy {
     pub(super) options: Options,
     pub(super) file: Option<PolicyFile>,
     pub(super) watch: Option<Watch>,
-    /// [`Restriction`](super::Restriction)s, as bits.
-    pub(super) restrictions: AtomicU8,
     pub(super) warnings: Warnings,
 }
 
@@ -78,7 +75,8 @@ impl Policy {
         Verdict { loaded, judgement }
     }
 
-    /// Gives back what `verdict` took for `request`, after a login that succeeded, say.
+    /// Gives back what `verdict` took for `request`, after a login that succeeded, say. It does
+    /// nothing if a reload has since given the request other buckets or costs.
     pub fn refund(&self, request: &Request, verdict: Verdict) {
         self.adjust(request, Adjustment::Refund(verdict.judgement.taken));
     }
@@ -211,12 +209,6 @@ impl Policy {
     ) -> Verdict {
         let judgement = self.judge(&loaded, operations, decisions);
         Verdict { loaded, judgement }
-    }
-
-    pub(crate) fn adjust(&self, request: &Request, adjustment: Adjustment) {
-        if let Some(call) = self.start_adjustment(request, adjustment) {
-            self.finish_adjustment(call);
-        }
     }
 }
 

@@ -15,6 +15,7 @@ use crate::metrics::RuleId;
 use crate::{Action, Limiter, Lineage, Operation, Terms};
 
 /// What such a decision reads about its rule, kept small so that many rules stay in the cache.
+#[derive(Clone)]
 pub(super) struct Shortcut {
     key_prefix: [u8; 8],
     cost: u64,
@@ -22,6 +23,7 @@ pub(super) struct Shortcut {
     /// The first quota with an equal lineage, so that routes with one limit read one copy of it.
     lineage: u32,
     counter: RuleId,
+    seal: u16,
 }
 
 impl Shortcut {
@@ -45,6 +47,7 @@ impl Shortcut {
                 quota: limit.quota as u32,
                 lineage: if is_equal { first } else { limit.quota } as u32,
                 counter,
+                seal: rules.quotas[limit.quota].seal,
             })
         };
         rules.rules.iter().zip(counters).map(shortcut).collect()
@@ -92,6 +95,7 @@ impl Shortcut {
                 cost,
                 decision,
             },
+            shortcut.seal,
             subject.client,
         ))
     }

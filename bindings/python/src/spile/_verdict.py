@@ -1,12 +1,13 @@
 """A policy's answer to a request."""
 
+import logging
 from ctypes import Structure, c_bool, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ._arguments import integer
 from ._decision import NEVER, seconds_until
-from ._native import Function, quick, succeed
+from ._native import ERROR_STALE, Function, quick, succeed
 from ._queue import until_answered
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Verdict(Structure):
         ("_unused", c_uint32 * 23),
         ("_text", c_uint8 * 5504),
     )
-    __slots__ = ("_policy", "_request")
+    __slots__ = ("__dict__", "_policy", "_request")
 
     allowed: bool
     """Whether the request may go ahead."""
@@ -82,9 +83,8 @@ class Verdict(Structure):
 
     def refund(self) -> None:
         """Gives back what the request took, after a login that succeeded, say. It works once."""
-        taken, self._taken = self._taken, 0
-        if taken:
-            self._adjust(self._policy._library.spile_policy_refund_packed, taken)
+        if self._claim_refund():
+            self._adjust(self._policy._library.spile_policy_refund_packed, self._taken)
 
     def charge(self, tokens: int) -> None:
         """Takes `tokens` more, into debt if need be, for a cost that is known only afterwards."""
@@ -95,9 +95,8 @@ class Verdict(Structure):
         """`refund` without blocking the event loop."""
         if not self._policy._is_remote:
             return self.refund()
-        taken, self._taken = self._taken, 0
-        if taken:
-            await self._adjust_async(quick.spile_policy_start_refund_packed, taken)
+        if self._claim_refund():
+            await self._adjust_async(quick.spile_policy_start_refund_packed, self._taken)
 
     async def charge_async(self, tokens: int) -> None:
         """`charge` without blocking the event loop."""
@@ -106,17 +105,22 @@ class Verdict(Structure):
         amount = c_uint64(integer("tokens", tokens))
         await self._adjust_async(quick.spile_policy_start_charge_packed, amount)
 
+    def _claim_refund(self) -> bool:
+        # setdefault is atomic without the GIL too, and unlike a lock cannot be held across a fork.
+        claim = object()
+        return self._taken != 0 and vars(self).setdefault("_refund", claim) is claim
+
     def _read(self, offset: int, size: int) -> bytes:
         start = _TEXT_START + offset
         return memoryview(self).cast("B")[start : start + size].tobytes()
 
     def _adjust(self, function: Function, amount: int | c_uint64) -> None:
-        succeed(function(self._policy._handle, self._request, c_size_t(len(self._request)), amount))
+        _settle(function(self._policy._handle, self._request, c_size_t(len(self._request)), amount))
 
     async def _adjust_async(self, start: Function, amount: int | c_uint64) -> None:
         policy, size = self._policy._handle, c_size_t(len(self._request))
         pending = await until_answered(
-            lambda queue, tag, out: succeed(
+            lambda queue, tag, out: _settle(
                 start(policy, queue, tag, self._request, size, amount, out)
             )
         )
@@ -131,6 +135,14 @@ class Verdict(Structure):
 
 
 _TEXT_START: int = vars(Verdict)["_text"].offset
+
+
+def _settle(status: int) -> None:
+    # A reload is no reason to fail a request that has been served.
+    if status == ERROR_STALE:
+        logging.getLogger("spile").warning("not charged: a reload changed what the limit reads")
+    else:
+        succeed(status)
 
 
 # Most clients have nearly full buckets, so the same few sets of headers come up again and again.
