@@ -49,9 +49,11 @@ def test_a_cancelled_wait_gives_its_tokens_back(store):
         limiter = Limiter("1/day", clock="manual", **store)
         limiter.allow("ann")
         waiting = asyncio.create_task(limiter.wait_async("ann"))
-        while (await limiter.peek_async("ann")).retry_after == 86_400:
+        # Until it has heard the store's answer, it has nothing to give back.
+        while "decision" not in inspect.getcoroutinelocals(waiting.get_coro()):
+            assert not waiting.done()
             await asyncio.sleep(0)
-        await limiter.peek_async("ann")
+        assert limiter.peek("ann").retry_after == 2 * 86_400
         waiting.cancel()
         with pytest.raises(asyncio.CancelledError):
             await waiting
