@@ -29,6 +29,9 @@ func startRedis(t *testing.T, arguments ...string) redis {
 // pause leaves calls unanswered until resume is called or the test ends.
 func (r redis) pause(t *testing.T) (resume func()) {
 	is(t, r.Signal(syscall.SIGSTOP), nil)
+	eventually(t, "the server stops", func() bool {
+		return strings.Contains(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", r.Pid)))), "State:\tT")
+	})
 	resume = func() { r.Signal(syscall.SIGCONT) }
 	t.Cleanup(resume)
 	return resume
@@ -38,10 +41,14 @@ func countOf(folder string) int {
 	return len(must(os.ReadDir("/proc/self/" + folder)))
 }
 
-// waitingForRedis counts the goroutines that are parked on a pending call.
-func waitingForRedis() int {
+// parkedIn counts the goroutines that are waiting in a function's select.
+func parkedIn(function string) int {
 	stacks := make([]byte, 16<<20)
-	return strings.Count(string(stacks[:runtime.Stack(stacks, true)]), "[select]:\nspile.(*queue).call")
+	return strings.Count(string(stacks[:runtime.Stack(stacks, true)]), "[select]:\nspile."+function+"(")
+}
+
+func waitingForRedis() int {
+	return parkedIn("(*queue).call")
 }
 
 func TestLimitersOnOneRedisShareBuckets(t *testing.T) {
@@ -84,13 +91,16 @@ func TestCancellingAsAnswersArriveLeavesNothingBehind(t *testing.T) {
 
 // holdNoThreads runs 500 calls, which must succeed, while the server is paused.
 func holdNoThreads(t *testing.T, server redis, call func(client string) bool) {
-	const callers = 500
+	// Go adds a thread for each call into C that a busy machine holds up, so few begin at once.
+	const callers, atOnce = 500, 25
 	resume, before := server.pause(t), countOf("task")
 	results := make(chan bool)
 	for caller := range callers {
 		go func() { results <- call(strconv.Itoa(caller)) }()
+		if begun := caller + 1; begun%atOnce == 0 {
+			eventually(t, "every call is waiting", func() bool { return waitingForRedis() == begun })
+		}
 	}
-	eventually(t, "every call is waiting", func() bool { return waitingForRedis() == callers })
 	if added := countOf("task") - before; added > callers/4 {
 		t.Errorf("%d calls added %d threads", callers, added)
 	}

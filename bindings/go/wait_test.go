@@ -33,7 +33,9 @@ func TestWait(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			ended := make(chan error)
 			go func() { ended <- hourly.Wait(ctx, "cancelled", 1) }()
-			eventually(t, "the token is reserved", func() bool { return untilFull("cancelled") == 2*time.Hour })
+			// Until it has heard the store's answer, it has nothing to refund.
+			eventually(t, "it sleeps", func() bool { return parkedIn("(*Limiter).Wait") == 1 })
+			equal(t, untilFull("cancelled"), 2*time.Hour)
 			cancel()
 			is(t, <-ended, context.Canceled)
 			eventually(t, "it is refunded", func() bool { return untilFull("cancelled") == time.Hour })
