@@ -123,6 +123,8 @@ def test_forks_while_threads_are_calling(store):
     source = """
         import asyncio, os, spile, sys, threading
         limiter = spile.Limiter("1/day", burst=5, store=sys.argv[1], capacity=1000, timeout=60)
+        # asyncio sets itself up under locks, which a child must not inherit while they are held.
+        asyncio.run(asyncio.sleep(0))
         def repeat(call):
             while True:
                 call()
