@@ -13,6 +13,8 @@ use crate::{builder, open, slow, wait_for_service};
 const TIMEOUT: Duration = Duration::from_millis(300);
 /// A loaded machine can hold a thread up this long. A call without a deadline takes far longer.
 const NOISE: Duration = Duration::from_secs(3);
+/// From when the servers work again. It usually takes under a second.
+const RESUMES_WITHIN: Duration = Duration::from_secs(5);
 const BURST: u32 = 80_000;
 /// Enough that each of three nodes has some.
 const KEYS: [&str; 12] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
@@ -31,6 +33,7 @@ fn impatient(url: &str, on_store_error: OnStoreError) -> Limiter {
 struct Load<'a> {
     limiter: &'a Limiter,
     is_over: AtomicBool,
+    /// Those for [`KEYS`]. The drained client's are mostly answered on this host.
     calls: AtomicU64,
     taken: AtomicU64,
     granted_to_drained: AtomicU64,
@@ -94,7 +97,7 @@ impl Load<'_> {
             *longest_call = took.max(*longest_call);
             drop(longest_call);
             counter.fetch_add(count, Relaxed);
-            self.calls.fetch_add(1, Relaxed);
+            self.calls.fetch_add((caller != 0).into(), Relaxed);
             thread::sleep(Duration::from_millis(1));
         }
     }
@@ -111,12 +114,16 @@ impl Load<'_> {
         self.run_on();
     }
 
+    /// The servers must be working again.
+    #[track_caller]
     fn wait_for_service(&self) {
         let began = Instant::now();
         wait_until("no call is degraded", || {
             !self.peek_all().iter().any(Decision::degraded)
         });
-        println!("service resumed after {:?}", began.elapsed());
+        let took = began.elapsed();
+        println!("service resumed after {took:?}");
+        assert!(took < RESUMES_WITHIN, "{took:?}");
     }
 
     fn peek_all(&self) -> [Decision; KEYS.len()] {
@@ -390,6 +397,7 @@ fn a_cluster_master_freezes_and_its_replica_takes_over() {
                     .count(),
             )
         });
+        cluster.give_up_on(0);
         wait_until("the replica is master", || {
             cluster.nodes[3]
                 .query::<String>("INFO replication")
@@ -413,6 +421,7 @@ fn a_whole_cluster_is_restarted() {
         });
         load.assert_drained_got(0);
         cluster.nodes.iter_mut().for_each(Server::restart);
+        cluster.wait_until_up();
         load.wait_for_service();
     });
     load.assert_drained_got(3);

@@ -271,8 +271,9 @@ fn an_outage_does_not_fail_opening() {
     killed.kill();
     frozen.stop();
     let limiters = [&killed, &frozen].map(|server| {
+        // The error names the server only if connecting ends within twice this.
         let limiter = builder(&server.url(), slow(1))
-            .timeout(Duration::from_millis(200))
+            .timeout(Duration::from_secs(3))
             .build()
             .unwrap();
         assert!(

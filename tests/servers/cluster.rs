@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::{Program, Server, addresses, wait_for_replication, wait_until};
 
+/// A node that a busy machine holds up is not taken for dead.
 const SETTINGS: &str = "cluster-enabled yes
-cluster-node-timeout 2000
+cluster-node-timeout 60000
 cluster-require-full-coverage no
 cluster-replica-validity-factor 0
 repl-diskless-sync-delay 0";
@@ -31,8 +32,7 @@ impl Cluster {
             node.run(&format!("CLUSTER SET-CONFIG-EPOCH {epoch}"));
             cluster.join(node);
         }
-        cluster.wait_for("CLUSTER INFO", "cluster_slots_ok:16384");
-        cluster.wait_for("CLUSTER INFO", "cluster_state:ok");
+        cluster.wait_until_up();
         cluster
     }
 
@@ -45,7 +45,7 @@ impl Cluster {
         self.join(Server::start_with(self.program, SETTINGS));
         let index = self.nodes.len() - 1;
         (0..=index).for_each(|node| self.wait_for("CLUSTER NODES", &self.id(node)));
-        self.wait_for("CLUSTER INFO", "cluster_state:ok");
+        self.wait_until_up();
         index
     }
 
@@ -60,6 +60,18 @@ impl Cluster {
         });
         wait_for_replication(replica);
         self.wait_for("CLUSTER NODES", &format!("slave {master}"));
+    }
+
+    /// Has the other nodes give up on one that is stopped, so that its replica takes over.
+    pub fn give_up_on(&self, stopped: usize) {
+        for other in (0..self.nodes.len()).filter(|&node| node != stopped) {
+            self.nodes[other].run("CONFIG SET cluster-node-timeout 2000");
+        }
+    }
+
+    pub fn wait_until_up(&self) {
+        self.wait_for("CLUSTER INFO", "cluster_slots_ok:16384");
+        self.wait_for("CLUSTER INFO", "cluster_state:ok");
     }
 
     /// Moves a slot's keys to another master, but leaves the slot half way: clients get `ASK`.

@@ -7,11 +7,13 @@ mod certificates;
 mod cluster;
 mod sentinel;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -72,7 +74,8 @@ impl Server {
         let mut log = String::new();
         // Another process can take a free port before the server does.
         for _ in 0..5 {
-            let (port, folder) = (free_port(), TempDir::new().unwrap());
+            // Nodes and sentinels sync their settings, and answer nobody while a busy disk does that.
+            let (port, folder) = (free_port(), TempDir::new_in("/dev/shm").unwrap());
             let settings = format!(
                 "bind 127.0.0.1\nport {{port}}\nunixsocket {}\nlogfile log\nsave \"\"\n{settings}\n",
                 folder.path().join("socket").display()
@@ -215,8 +218,11 @@ fn spawn(program: Program, folder: &Path) -> Child {
 /// A Cluster node also listens 10,000 ports higher. Both are below the kernel's range for outgoing
 /// connections, which could otherwise take the port of a server that is restarting.
 fn free_port() -> u16 {
+    // A killed server's port looks free, but its test counts on it.
+    static GIVEN_OUT: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
     std::iter::repeat_with(|| fastrand::u16(12_000..22_000))
+        .filter(|&port| GIVEN_OUT.lock().unwrap().insert(port))
         .find(|&port| is_free(port) && is_free(port + 10_000))
         .unwrap()
 }
