@@ -53,16 +53,33 @@ fn the_manual_clock_only_goes_forward_and_only_so_far() {
     assert!(on_the_kernels.set_time(1).is_err());
 }
 
+fn kernel_time(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is a timespec that the call may write to.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 #[test]
 fn both_kernel_clocks_refill() {
-    for (clock, tick) in [(Clock::Precise, 0), (Clock::Coarse, 10)] {
+    for (clock, source) in [
+        (Clock::Precise, libc::CLOCK_MONOTONIC),
+        (Clock::Coarse, libc::CLOCK_MONOTONIC_COARSE),
+    ] {
         let limiter = small(limit("50/s", 1)).clock(clock).build().unwrap();
         let wait = std::iter::repeat_with(|| limiter.check("key", 1))
             .find(|decision| !decision.allowed())
             .and_then(|denial| denial.retry_after())
             .unwrap();
         assert!(wait <= Duration::from_millis(20));
-        std::thread::sleep(wait + Duration::from_millis(2 * tick));
+        // A virtual machine's ticks can come late, so a sleep says little about the coarse clock.
+        let due = kernel_time(source) + wait;
+        while kernel_time(source) < due {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         assert!(limiter.allow("key"), "{clock:?}");
     }
 }
