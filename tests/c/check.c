@@ -3,8 +3,9 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
-enum { MOST_TESTS = 256, MOST_BLOCKS = 4096, PATH_ROOM = 4096 };
+enum { MOST_TESTS = 256, MOST_BLOCKS = 4096, PATH_ROOM = 4096, PATIENCE_MS = 60000 };
 
 static struct {
     const char *name;
@@ -19,6 +20,23 @@ static void insist(bool holds, const char *complaint) {
     if (!holds) {
         fprintf(stderr, "cannot go on: %s\n", complaint);
         exit(2);
+    }
+}
+
+static bool status_has(pid_t process, const char *line) {
+    char path[64], status[8192];
+    snprintf(path, sizeof path, "/proc/%d/status", process);
+    FILE *file = fopen(path, "r");
+    insist(file, path);
+    status[fread(status, 1, sizeof status - 1, file)] = '\0';
+    fclose(file);
+    return strstr(status, line);
+}
+
+static void wait_for_status(pid_t process, const char *line) {
+    for (int waited_ms = 0; !status_has(process, line); waited_ms++) {
+        insist(waited_ms < PATIENCE_MS, line);
+        usleep(1000);
     }
 }
 
@@ -121,7 +139,11 @@ spile_options redis_options(void) {
 }
 
 void signal_redis(int signal) {
-    EQUAL(kill((pid_t)atoi(setting("TEST_REDIS_PID")), signal), 0);
+    pid_t redis = (pid_t)atoi(setting("TEST_REDIS_PID"));
+    EQUAL(kill(redis, signal), 0);
+    if (signal == SIGSTOP) {
+        wait_for_status(redis, "State:\tT");
+    }
 }
 
 spile_policy *open_policy(const char *toml, const char *store) {
@@ -149,6 +171,9 @@ int main(int argc, char **argv) {
         }
         set_context("%s", tests[i].name);
         tests[i].run();
+        // A store's threads end a little after its limiter. To a child of the next test, what they
+        // still held would look leaked.
+        wait_for_status(getpid(), "Threads:\t1\n");
         ran++;
         while (block_count > 0) {
             free(blocks[--block_count]);

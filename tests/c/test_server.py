@@ -16,7 +16,9 @@ POLICY = (Path(__file__).parents[2] / "examples/c/spile.toml").read_text()
 def serving(new_shell):
     shell = new_shell()
     libraries = "$(pkg-config --cflags --libs spile libevent)"
-    shell(f'cc -fsanitize=address $C_WARNINGS "$SPILE"/examples/c/server.c {libraries} -o server')
+    # Some kernels now and then load a relocatable program where the sanitizer wants its heap.
+    sanitized = "-fsanitize=address -no-pie"
+    shell(f'cc {sanitized} $C_WARNINGS "$SPILE"/examples/c/server.c {libraries} -o server')
 
     @contextmanager
     def serve(policy):
