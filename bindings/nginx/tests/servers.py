@@ -50,18 +50,23 @@ listen 127.0.0.1:%port %listen;
 
 def read_process(pid, name):
     try:
-        return Path(f"/proc/{pid}/{name}").read_text()
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
     except (FileNotFoundError, ProcessLookupError):
         return ""
 
 
+def process_stat(pid):
+    """The fields after the name: the state, the parent, and as the twentieth the start time."""
+    return read_process(pid, "stat").rpartition(") ")[2].split()
+
+
 def is_running(pid):
-    return read_process(pid, "stat").rpartition(") ")[2][:1] not in ("", "Z")
+    return process_stat(pid)[:1] not in ([], ["Z"], ["X"])
 
 
 def children(pid):
-    listing = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True, check=False)
-    return {child for child in map(int, listing.stdout.split()) if is_running(child)}
+    everyone = map(int, filter(str.isdigit, os.listdir("/proc")))
+    return {each for each in everyone if process_stat(each)[1:2] == [str(pid)] and is_running(each)}
 
 
 @dataclass
@@ -214,7 +219,9 @@ class Nginx:
 
     def stop(self, how=signal.SIGTERM):
         for pid in filter(is_running, self.masters):
-            os.kill(pid, how)
+            # One that was already shutting down can go at any moment.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, how)
         wait_until(lambda: not any(map(is_running, self.masters)))
 
     def quit(self):

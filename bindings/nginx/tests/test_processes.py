@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 from clients import steady_load
 from loopback import wait_until
-from servers import COMMAND, children, read_process
+from servers import COMMAND, children, is_running, read_process
 
 IN_FILE = "spile_zone api rate=1/day burst=5 store=table capacity=1000; spile api;"
 
@@ -92,7 +92,8 @@ def test_zones_can_come_and_go_and_leave_nothing_behind(nginx, redis):
     for http in [zones, zones, zones.replace("burst=1", "burst=1 capacity=9"), ""]:
         nginx.reload(http, workers=1)
         assert nginx.request().status == 200
-    assert holdings() == before
+    # The master closes its channel to a worker a little after the worker has gone.
+    wait_until(lambda: holdings() == before, f"the master holds only {before}")
 
 
 def test_an_old_worker_finishes_a_delayed_request(nginx):
@@ -125,6 +126,8 @@ def test_a_stopped_or_killed_worker_stalls_no_other(nginx):
                 assert nginx.statuses(5) == [429] * 5
                 for pid in victims:
                     os.kill(pid, signal.SIGKILL if turn % 2 else signal.SIGCONT)
+                if turn % 2:
+                    wait_until(lambda victims=victims: not any(map(is_running, victims)))
                 wait_until(
                     lambda: len(now := nginx.workers()) == 4 and not any(map(is_stopped, now))
                 )
