@@ -7,6 +7,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
+use crate::common::forgo_huge_pages;
 use crate::sandbox::{Outcome, SPILE, Sandbox};
 use crate::traffic::{Model, Request, generate, gzip, log_of};
 
@@ -184,6 +185,7 @@ fn no_client_is_forgotten_among_many() {
 
 #[test]
 fn memory_does_not_grow_with_lines() {
+    forgo_huge_pages();
     let sandbox = Sandbox::new();
     let block = log_of(&generate(4, 10_000, 100));
     let peak_kib = |blocks: usize| {

@@ -11,6 +11,13 @@ pub fn limit(rate: &str, burst: u32) -> Limit {
     Limit::new(rate.parse().unwrap(), burst).unwrap()
 }
 
+/// For this process and its children. The kernel could otherwise add megabytes to their resident
+/// memory at any moment.
+pub fn forgo_huge_pages() {
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1_u64, 0_u64, 0_u64, 0_u64) };
+}
+
 /// Runs a command that must succeed, and returns what it printed.
 #[track_caller]
 pub fn stdout_of(command: &mut Command) -> String {

@@ -3,6 +3,7 @@
 The arguments are the spile command, the Go example server, and the seconds to run for.
 """
 
+import ctypes
 import itertools
 import json
 import os
@@ -19,13 +20,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from http.client import HTTPException
 
-from bindings.nginx.tests.servers import ROOT, Connection, Nginx, children, is_running, read_process
+from bindings.nginx.tests.servers import (
+    ROOT,
+    Connection,
+    Nginx,
+    children,
+    is_running,
+    process_stat,
+    read_process,
+)
 from bindings.python.tests.servers import web_server
 from loopback import reserve_port, running, wait_until
 
 WORKERS, SENDERS = 3, 2
 PAUSE_SECONDS = 0.006
 GROWTH_KIB = 2048
+PR_SET_THP_DISABLE = 41
 # Once drained, a minute to refill, so that a slow machine spills no token.
 RATE, BURST = 5, 300
 # Old and new limits both refill while workers overlap. At these rates that adds next to nothing,
@@ -46,11 +56,6 @@ route = [
     {{ path = "/", hosts = ["changing"], rate = "{daily_rate}/day", burst = {daily_burst} }},
 ]
 """
-
-
-def process_stat(pid):
-    """The fields after the name: the state is the first, and the start time the twentieth."""
-    return read_process(pid, "stat").rpartition(") ")[2].split()
 
 
 class Fleet:
@@ -270,7 +275,8 @@ class Soak:
         """Judges every process after the first third of its life, and shows each role's worst."""
         lives = defaultdict(list)
         for (role, _), samples in self.memory.items():
-            warm = samples[-max(1, 2 * len(samples) // 3) :]
+            born, ended = samples[0][0], samples[-1][0]
+            warm = [sample for sample in samples if sample[0] - born >= (ended - born) / 3]
             (since, first, _), (until, last, _) = warm[0], warm[-1]
             mappings = max(count for *_, count in warm)
             lives[role].append((until - since, first, last, mappings))
@@ -286,6 +292,8 @@ class Soak:
 
 
 def main(command, go_program, seconds):
+    # The servers inherit this. One huge page would look like a leak.
+    ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, [1, 0, 0, 0]))
     with ExitStack() as stack:
         fleet = Fleet(stack, go_program)
         soak = Soak(fleet)

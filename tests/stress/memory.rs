@@ -5,6 +5,7 @@ use std::time::Duration;
 use spile::{Bucket, Decision, Limiter, memory_size};
 
 use crate::allocator::ALLOCATIONS;
+use crate::common::forgo_huge_pages;
 use crate::{alone, grants, limit, manual};
 
 #[test]
@@ -57,6 +58,7 @@ fn bytes_of(figure: &str) -> u64 {
 #[test]
 fn memory_stays_flat_through_a_flood() {
     let _alone = alone();
+    forgo_huge_pages();
     const CAPACITY: u64 = 200_000;
     let limiter = manual(limit("1/min", 5), CAPACITY).build().unwrap();
     grants(&limiter, 0..2 * CAPACITY);
