@@ -161,6 +161,27 @@ func TestOnStoreErrorAnswersInAnOutage(t *testing.T) {
 	is(t, err, spile.ErrStore)
 }
 
+func TestAWaitFromAnOutageRefundsNothingToRedis(t *testing.T) {
+	server := startRedis(t)
+	otherHost := open(t, spile.Config{Rate: "1/h", Store: server.url})
+	limiter := open(t, spile.Config{Rate: "1/h", Store: server.url, Timeout: 200 * time.Millisecond})
+	equal(t, otherHost.Allow("key"), true)
+
+	resume := server.pause(t)
+	equal(t, must(limiter.Check("key", 1)).Degraded, true)
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error)
+	go func() { ended <- limiter.Wait(ctx, "key", 1) }()
+	eventually(t, "it sleeps", func() bool { return parkedIn("(*Limiter).Wait") == 1 })
+	resume()
+	eventually(t, "service resumes", func() bool { return !must(limiter.Peek("key", 1)).Degraded })
+	cancel()
+	is(t, <-ended, context.Canceled)
+	// A refund would be on its way by now.
+	time.Sleep(50 * time.Millisecond)
+	equal(t, must(otherHost.Peek("key", 1)).Allowed, false)
+}
+
 func TestLocalStoreIsSharedInAnOutage(t *testing.T) {
 	server := startRedis(t)
 	server.pause(t)

@@ -11,8 +11,8 @@ import (
 //
 // It takes nothing, and returns at once, with [ErrLimited] if they would not be there by ctx's
 // deadline, and [ErrExceedsBurst] if they never will be. When OnStoreError refused, the error is
-// [ErrStore] as well as ErrLimited. If ctx ends during the sleep, Wait refunds the tokens and
-// returns ctx's error.
+// [ErrStore] as well as ErrLimited. If ctx ends during the sleep, Wait refunds the tokens,
+// unless OnStoreError granted them, and returns ctx's error.
 //
 // The sleep is in real time whatever the limiter's clock, and does not hold up Close.
 func (l *Limiter) Wait(ctx context.Context, key string, cost int) error {
@@ -33,7 +33,10 @@ func (l *Limiter) Wait(ctx context.Context, key string, cost int) error {
 	case <-time.After(decision.RetryAfter):
 		return nil
 	case <-ctx.Done():
-		l.giveBack(key, decision.Taken)
+		// A refund may reach Redis, which never gave what was granted in an outage.
+		if !decision.Degraded {
+			l.giveBack(key, decision.Taken)
+		}
 		return ctx.Err()
 	}
 }

@@ -98,7 +98,7 @@ fn in_an_outage_the_workers_of_a_host_still_share_one_limit() {
     server.kill();
     let toml = |top: &str| {
         format!(
-            "store = '{}'\ncapacity = 1000\n{top}\n[default]\nrate = '3/day'",
+            "{PATIENT}store = '{}'\ncapacity = 1000\n{top}\n[default]\nrate = '3/day'",
             server.url()
         )
     };
@@ -217,26 +217,37 @@ fn c_starts_a_decision_and_is_told_when_all_of_it_is_ready() {
     assert!(queue.tags_within(50).is_empty());
     server.resume();
     assert_eq!(finish(pending, 1).0, (true, 2, false));
-    let (answer, taken) = finish(queue.start(&policy, 2), 2);
+    // A server that is running may answer before the call has returned.
+    let start = |tag| {
+        server.stop();
+        let pending = queue.start(&policy, tag);
+        server.resume();
+        pending
+    };
+    let (answer, taken) = finish(start(2), 2);
     assert_eq!(answer, (true, 1, true));
 
     let mut pending = null_mut();
+    server.stop();
     assert_eq!(
         unsafe {
             spile_policy_start_refund(policy.0, queue.0, 3, &request(), taken.into(), &mut pending)
         },
         SPILE_OK
     );
+    server.resume();
     assert_eq!(queue.tags_within(30_000), [3]);
     assert_eq!(
         unsafe { spile_policy_finish(policy.0, pending, null_mut()) },
         SPILE_OK
     );
-    assert_eq!(finish(queue.start(&policy, 4), 4).0, (true, 1, true));
+    assert_eq!(finish(start(4), 4).0, (true, 1, true));
 
+    server.stop();
     let pending = queue.start(&policy, 5);
     drop(policy);
     unsafe { spile_pending_cancel(pending) };
+    server.resume();
     assert!(queue.tags_within(50).is_empty());
 }
 

@@ -146,7 +146,8 @@ ask(ngx_http_spile_ctx_t *ctx, claim_t *claim, spile_outcome *outcome)
         operation.action = SPILE_ACTION_PEEK;
     } else if (ctx->claims->step == GIVING_BACK) {
         operation.action = SPILE_ACTION_REFUND;
-        operation.tokens = outcome->decision.taken;
+        // A refund may reach Redis, which never gave what was granted in an outage.
+        operation.tokens = outcome->decision.degraded ? 0 : outcome->decision.taken;
     } else if (claim->use->max_wait_ns > 0) {
         operation.action = SPILE_ACTION_RESERVE;
         operation.max_wait_ns = claim->use->max_wait_ns;

@@ -1,6 +1,7 @@
 """What is particular to a store on another host."""
 
 import asyncio
+import inspect
 import threading
 
 import pytest
@@ -91,6 +92,27 @@ def test_an_outage_and_its_end(redis, redis_url, form, way, answers):
     assert limiter.stats().degraded == 3
     assert isinstance(limiter.last_error(), StoreError)
     wait_until(lambda: not limiter.peek("bo").degraded, "service resumes")
+
+
+def test_a_wait_from_an_outage_refunds_nothing_to_redis(redis, redis_url):
+    other_host = Limiter("1/day", store=redis_url, capacity=10, timeout=PATIENCE_SECONDS)
+    limiter = Limiter("1/day", store=redis_url, capacity=10, timeout=0.2)
+    assert other_host.allow("ann")
+
+    async def main():
+        with redis.frozen():
+            assert limiter.check("ann").degraded
+            waiting = asyncio.create_task(limiter.wait_async("ann"))
+            while "decision" not in inspect.getcoroutinelocals(waiting.get_coro()):
+                assert not waiting.done()
+                await asyncio.sleep(0)
+        wait_until(lambda: not limiter.peek("bo").degraded, "service resumes")
+        waiting.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await waiting
+
+    asyncio.run(main())
+    assert not other_host.peek("ann")
 
 
 def test_limiters_share_a_local_store_in_an_outage(redis, redis_url, tmp_path):

@@ -16,7 +16,7 @@ use crate::store::StoreError;
 use crate::store::process::spawn;
 
 /// How long to wait for a server to say why it hung up.
-const LISTEN_TIME: Duration = Duration::from_millis(250);
+const LISTEN_TIME: Duration = Duration::from_secs(1);
 
 /// What a link needs from its server.
 #[derive(Clone, Copy, PartialEq)]

@@ -149,10 +149,14 @@ class Limiter(StoreUser):
             try:
                 time.sleep(decision.retry_after)
             except BaseException:
-                if not self.closed:
+                if self._can_give_back(decision):
                     self.refund(key, decision.taken, limit)
                 raise
         return decision
+
+    def _can_give_back(self, reservation: Decision) -> bool:
+        # A refund may reach Redis, which never gave what was granted in an outage.
+        return not (self.closed or reservation.degraded)
 
     def take_up_to(self, key: Key, tokens: int, limit: Limit | None = None) -> int:
         """Takes as many whole tokens as there are, at most `tokens`, and says how many."""
@@ -255,7 +259,7 @@ class Limiter(StoreUser):
             try:
                 await asyncio.sleep(decision.retry_after)
             except asyncio.CancelledError:
-                if not self.closed:
+                if self._can_give_back(decision):
                     await self.refund_async(key, decision.taken, limit)
                 raise
         return decision
