@@ -121,11 +121,16 @@ impl Limit {
     }
 
     /// Rounded up, so that waiting this long is enough.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ns_for(&self, ticks: u64) -> u64 {
-        let (ms, rest) = self.split(ticks);
         let round_up = u64::from(self.ticks_per_ms) - 1;
-        ms * NS_PER_MS + self.split(rest * NS_PER_MS + round_up).0
+        let ns_for_few = |ticks| self.split(ticks * NS_PER_MS + round_up).0;
+        // Up to an hour or so, the product fits.
+        if ticks < 1 << 43 {
+            return ns_for_few(ticks);
+        }
+        let (ms, rest) = self.split(ticks);
+        ms * NS_PER_MS + ns_for_few(rest)
     }
 
     /// Whole milliseconds and the ticks left over. Exact below 2⁶³, which is past the end of time.

@@ -39,10 +39,26 @@ impl Harness {
     /// Prints the median time of a request beside the fastest peer's. They take turns, pass by
     /// pass, so that a change in the machine's speed falls on all alike.
     pub fn row(&mut self, work: &str, goal: &str, ours: Pass<'_>, peers: Vec<Peer<'_>>) {
+        self.row_with_floor(work, goal, ours, peers, None);
+    }
+
+    /// The `floor` takes its turns too, and gets a row of its own beside the same peer.
+    pub fn row_with_floor(
+        &mut self,
+        work: &str,
+        goal: &str,
+        ours: Pass<'_>,
+        peers: Vec<Peer<'_>>,
+        floor: Option<Pass<'_>>,
+    ) {
         let mut own = (ours, Vec::new());
+        let mut floor = floor.map(|pass| (pass, Vec::new()));
         let mut peers: Vec<_> = peers.into_iter().map(|peer| (peer, Vec::new())).collect();
         let mut take_turns = |_| {
             for ((_, pass), times) in &mut peers {
+                times.push(pass());
+            }
+            if let Some((pass, times)) = &mut floor {
                 times.push(pass());
             }
             own.1.push(own.0());
@@ -60,6 +76,15 @@ impl Harness {
             .map(|((name, _), times)| (name, median_ns(times)))
             .min_by(|one, other| one.1.total_cmp(&other.1));
         print_row(work, median_ns(own.1), fastest, "ns", goal);
+        if let Some((_, times)) = floor {
+            print_row(
+                &format!("Floor: {work}"),
+                median_ns(times),
+                fastest,
+                "ns",
+                "-",
+            );
+        }
     }
 }
 

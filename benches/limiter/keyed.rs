@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use spile::{Decision, Limit, Limiter};
 
+use crate::floors::Bare;
 use crate::harness::{Harness, PASS, Pass, Peer, pass, timed};
 use crate::traffic::{Traffic, addresses};
 use crate::{c_loops, generous, peer, strict, warmed};
@@ -47,6 +48,22 @@ fn c(load: Load, traffic: &Traffic) -> Pass<'_> {
 
 fn c_batch(load: Load, traffic: &Traffic) -> Pass<'_> {
     c_loops::pass(c"spile_bench_check_many", load.limit, traffic)
+}
+
+fn bare(load: Load, traffic: &Traffic) -> Pass<'_> {
+    let table = Bare::new();
+    pass(&traffic.requests, load.threads, PASS, move |key| {
+        table.check(key)
+    })
+}
+
+fn bare_batch(_: Load, traffic: &Traffic) -> Pass<'_> {
+    let (table, (batches, _)) = (Bare::new(), traffic.requests.as_chunks());
+    Box::new(move || {
+        timed(PASS, || {
+            batches.iter().map(|keys| table.check_many(keys)).sum()
+        })
+    })
 }
 
 fn governor<S>(load: Load, traffic: &Traffic) -> Peer<'_>
@@ -142,7 +159,13 @@ pub fn rows(harness: &mut Harness) {
                 governor::<RandomState>(load, &traffic),
                 governor::<ahash::RandomState>(load, &traffic),
             ];
-            harness.row(work, goal, caller(load, &traffic), peers);
+            let floor = if work.contains("check_many") {
+                bare_batch
+            } else {
+                bare
+            };
+            let floor = (goal != "-" && work.starts_with("Rust")).then(|| floor(load, &traffic));
+            harness.row_with_floor(work, goal, caller(load, &traffic), peers, floor);
         }
     };
     for (work, goal, caller, load, clients) in uniform {
@@ -183,6 +206,7 @@ fn new_keys_row(harness: &mut Harness) {
             governor::<RandomState>(&keys),
             governor::<ahash::RandomState>(&keys),
         ];
-        harness.row(work, "3", ours, peers);
+        let floor = first_visits(&keys, Bare::new, |table, key| table.place(key));
+        harness.row_with_floor(work, "3", ours, peers, Some(floor));
     }
 }

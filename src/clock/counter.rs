@@ -84,22 +84,30 @@ pub(super) fn exact_ns() -> u64 {
 #[inline(always)]
 pub(super) fn recent() -> Time {
     let ticks = counter();
-    TRACK.with(|track| {
-        let latest = track.latest.get();
-        let elapsed = ticks.wrapping_sub(latest.ticks);
-        if elapsed >= track.window_ticks.get() {
-            return track.refresh(ticks);
-        }
-        let ns = latest.ns + ((elapsed * track.ns_per_tick.get()) >> FRACTION_BITS);
-        Time {
-            ms: track.ms.get(),
-            ns: ns.max(track.floor_ns.get()),
-        }
-    })
+    // In a shared library, only a closure as small as this is inlined.
+    let (latest, window_ticks, ns_per_tick, ms, floor_ns) = TRACK.with(|track| {
+        (
+            track.latest.get(),
+            track.window_ticks.get(),
+            track.ns_per_tick.get(),
+            track.ms.get(),
+            track.floor_ns.get(),
+        )
+    });
+    let elapsed = ticks.wrapping_sub(latest.ticks);
+    if elapsed >= window_ticks {
+        return refresh(ticks);
+    }
+    let ns = (latest.ns + ((elapsed * ns_per_tick) >> FRACTION_BITS)).max(floor_ns);
+    Time { ms, ns }
+}
+
+#[cold]
+fn refresh(ticks_before: u64) -> Time {
+    TRACK.with(|track| track.refresh(ticks_before))
 }
 
 impl Track {
-    #[cold]
     fn refresh(&self, ticks_before: u64) -> Time {
         // The counter is read second, so that what is worked out from the pair is early.
         let ns = exact_ns();
