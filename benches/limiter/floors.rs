@@ -7,11 +7,14 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use crate::harness::{Harness, repeated};
 
-fn swap(word: &AtomicU64, time: impl Fn() -> u64) -> bool {
-    let seen = word.load(Acquire);
-    // Another thread can get in between, and a floor does not try again.
-    _ = word.compare_exchange(seen, time(), AcqRel, Acquire);
+/// Another thread can get in first, and a floor does not try again.
+fn swap(word: &AtomicU64, seen: u64, new: u64) -> bool {
+    _ = word.compare_exchange(seen, new, AcqRel, Acquire);
     true
+}
+
+fn store(word: &AtomicU64, time: impl Fn() -> u64) -> bool {
+    swap(word, word.load(Acquire), time())
 }
 
 fn kernel(clock: libc::clockid_t) -> u64 {
@@ -42,6 +45,15 @@ impl Line {
         &self.0[4 + self.0[0].load(Acquire) as usize % 4]
     }
 
+    /// The least that a limiter does, in the counter's own units and with no burst too small.
+    #[inline(always)]
+    fn take(&self, now: u64) -> bool {
+        let word = self.word();
+        let seen = word.load(Acquire);
+        let full_at = seen.max(now) + 1;
+        full_at - now < 1 << 40 && swap(word, seen, full_at)
+    }
+
     fn prefetch(&self) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch changes no memory.
@@ -52,8 +64,8 @@ impl Line {
     }
 }
 
-/// A table of the default size that limits nobody. It compares no keys, has no collisions, does no
-/// arithmetic and gives no decision.
+/// A table of the default size that limits nobody. It compares no keys, has no collisions, knows no
+/// rate and gives no decision.
 pub struct Bare {
     hasher: ahash::RandomState,
     lines: Vec<Line>,
@@ -84,7 +96,7 @@ impl Bare {
     /// A hash, one line, the counter and one swap.
     #[inline(always)]
     pub fn check(&self, key: &str) -> bool {
-        swap(self.lines[self.front(key)].word(), counter)
+        self.lines[self.front(key)].take(counter())
     }
 
     /// The same with every line fetched together, and one reading of the counter.
@@ -95,7 +107,7 @@ impl Bare {
             line
         });
         let now = counter();
-        let swapped = lines.iter().filter(|line| swap(line.word(), || now));
+        let swapped = lines.iter().filter(|line| line.take(now));
         swapped.count()
     }
 
@@ -108,10 +120,10 @@ impl Bare {
         let lines = [first, half + first, second, half + second].map(|index| &self.lines[index]);
         let chosen: u64 = lines.iter().map(|line| line.0[0].load(Acquire)).sum();
         let line = lines[chosen as usize % 4];
-        swap(line.word(), || 1);
-        swap(&line.0[1], || 1);
+        store(line.word(), || 1);
+        store(&line.0[1], || 1);
         fence(SeqCst);
-        swap(line.word(), counter)
+        line.take(counter())
     }
 }
 
@@ -122,13 +134,13 @@ pub fn rows(harness: &mut Harness) {
     let mut row = |work: &str, pass| harness.row(&format!("Floor: {work}"), "-", pass, vec![]);
     let word = AtomicU64::new(0);
     let word = black_box(&word);
-    row("one swap", repeated(|| swap(word, || 1)));
-    row("the counter and a swap", repeated(|| swap(word, counter)));
+    row("one swap", repeated(|| store(word, || 1)));
+    row("the counter and a swap", repeated(|| store(word, counter)));
     for (name, id) in [
         ("coarse", libc::CLOCK_MONOTONIC_COARSE),
         ("precise", libc::CLOCK_MONOTONIC),
     ] {
         let work = format!("the kernel's {name} clock and a swap");
-        row(&work, repeated(move || swap(word, || kernel(id))));
+        row(&work, repeated(move || store(word, || kernel(id))));
     }
 }
