@@ -147,15 +147,36 @@ impl Row {
     }
 }
 
+/// Nanoseconds for a round trip in which the server does next to nothing.
+fn time_bare_script(server: &Server) -> f64 {
+    let client = redis::Client::open(server.url()).unwrap();
+    let (mut connection, script) = (
+        client.get_connection().unwrap(),
+        redis::Script::new("return 1"),
+    );
+    let start = Instant::now();
+    let answers = (0..ALLOWED.checks).map(|_| script.invoke::<usize>(&mut connection).unwrap());
+    assert_eq!(answers.sum::<usize>(), ALLOWED.checks);
+    start.elapsed().as_nanos() as f64 / ALLOWED.checks as f64
+}
+
 fn main() {
     let server = Server::start();
     for row in ROWS.iter().filter(|row| is_wanted(row.id)) {
-        let [spile, peer] = medians(|| {
+        let [spile, peer, floor] = medians(|| {
             server.run("FLUSHALL");
-            [row.time_spile(&server), row.time_peer(&server)]
+            [
+                row.time_spile(&server),
+                row.time_peer(&server),
+                time_bare_script(&server),
+            ]
         });
         let work = format!("Redis, {}", row.work);
         let peer = Some(("go-redis/redis_rate", peer));
         print_row(row.id, &work, spile, peer, "ns", row.goal);
+        if row.id == "redis-1" {
+            let work = format!("Floor: {work}, a script that only returns");
+            print_row(row.id, &work, floor, peer, "ns", "-");
+        }
     }
 }
