@@ -17,8 +17,8 @@ pub(crate) trait Cell {
 /// [`update`] with one try, which is all that most calls need and is small enough to inline.
 /// `None` means that nothing was changed, as it always does before `from_ns`.
 ///
-/// The clock is read after the word, so one reading serves a denial too. The processor need not
-/// wait for the word to do so.
+/// The clock is read after the word, so one reading serves a denial too. The processor's counter
+/// does not wait for the word to arrive, though the kernel's clock does.
 #[inline(always)]
 pub(crate) fn try_apply(
     cell: &impl Cell,
@@ -39,21 +39,32 @@ pub(crate) fn try_apply(
     if step.is_final {
         return store(cell, limit, seen, &step).then_some(step);
     }
-    (!step.allowed && step.wait > timer.slack_ticks()).then_some(step)
+    is_clear_denial(&step, timer).then_some(step)
 }
 
-/// One try with a reading that was taken earlier, which can settle nothing but a plain grant.
+/// [`try_apply`] with a reading that was taken before. It grants at no other time.
 #[inline(always)]
-pub(crate) fn try_grant(
+pub(crate) fn try_apply_at(
     cell: &impl Cell,
     limit: &Limit,
     action: Action,
+    timer: &Timer,
     now_ns: u64,
 ) -> Option<Step> {
     let now = limit.tick_at(now_ns);
     let (seen, full_at) = cell.load(limit)?;
-    let step = step(limit, action, full_at, now);
-    (step.is_final && store(cell, limit, seen, &step)).then_some(step)
+    let first = step(limit, action, full_at, now);
+    if first.is_final {
+        return store(cell, limit, seen, &first).then_some(first);
+    }
+    let again = step(limit, action, full_at, limit.tick_of(timer.recent()));
+    is_clear_denial(&again, timer).then_some(again)
+}
+
+/// Whether the exact time would deny too.
+#[inline(always)]
+fn is_clear_denial(step: &Step, timer: &Timer) -> bool {
+    !step.allowed && step.wait > timer.slack_ticks()
 }
 
 /// Applies `judge(full_at, now)` atomically, or returns `None` if the bucket has lost its place.
@@ -75,8 +86,8 @@ pub(crate) fn update(
         let (seen, full_at) = cell.load(limit)?;
         let mut step = judge(full_at, now);
         if !step.is_final {
-            let slack = timer.slack_ticks();
-            let is_clear_denial = |step: &Step| slack > 0 && !step.allowed && step.wait > slack;
+            let is_clear_denial =
+                |step: &Step| timer.slack_ticks() > 0 && is_clear_denial(step, timer);
             if is_clear_denial(&step) {
                 now = limit.tick_at(timer.recent_ns());
                 step = judge(full_at, now);
@@ -96,8 +107,61 @@ pub(crate) fn update(
     }
 }
 
+/// Fails if the word is no longer `seen`, unless that cannot matter. A peek that stalled would
+/// otherwise count refill that others have spent.
 #[inline(always)]
 fn store(cell: &impl Cell, limit: &Limit, seen: u64, step: &Step) -> bool {
-    step.write
-        .is_none_or(|full_at| cell.replace(limit, seen, full_at))
+    match step.write {
+        Some(full_at) => cell.replace(limit, seen, full_at),
+        None => !step.allowed || cell.load(limit).is_some_and(|(word, _)| word == seen),
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::Clock;
+
+    /// An empty bucket of one token a second. Right after the first load, a second goes by and
+    /// somebody else takes the token.
+    struct Overtaken<'a> {
+        timer: &'a Timer,
+        loads: std::cell::Cell<u32>,
+    }
+
+    impl Cell for Overtaken<'_> {
+        fn load(&self, limit: &Limit) -> Option<(u64, u64)> {
+            let full_at = limit.tick_at(self.timer.now_ns()) + limit.ticks_per_token;
+            if self.loads.replace(self.loads.get() + 1) == 0 {
+                self.timer.set(1000 * NS_PER_MS).unwrap();
+            }
+            Some((full_at, full_at))
+        }
+
+        fn replace(&self, _: &Limit, _: u64, _: u64) -> bool {
+            unreachable!("a peek writes nothing")
+        }
+    }
+
+    #[test]
+    fn a_peek_that_stalls_sees_no_token_that_was_never_there() {
+        let limit = Limit::new("1/s".parse().unwrap(), 1).unwrap();
+        let peek = Action::Peek { cost: 1 };
+        for is_quick in [true, false] {
+            let timer = &Timer::new(Clock::Manual, 0);
+            let (cell, now_ns) = (
+                Overtaken {
+                    timer,
+                    loads: 0.into(),
+                },
+                timer.now_ns(),
+            );
+            let judge = |full_at, now| step(&limit, peek, full_at, now);
+            let quick = is_quick.then(|| try_apply(&cell, &limit, peek, timer, 0));
+            let step = quick
+                .flatten()
+                .or_else(|| update(&cell, &limit, timer, now_ns, judge));
+            assert!(!step.unwrap().allowed);
+        }
+    }
 }

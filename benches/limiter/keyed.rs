@@ -46,6 +46,10 @@ fn c(load: Load, traffic: &Traffic) -> Pass<'_> {
     c_loops::pass(c"spile_bench_check", load.limit, traffic)
 }
 
+fn c_allow(load: Load, traffic: &Traffic) -> Pass<'_> {
+    c_loops::pass(c"spile_bench_allow", load.limit, traffic)
+}
+
 fn c_batch(load: Load, traffic: &Traffic) -> Pass<'_> {
     c_loops::pass(c"spile_bench_check_many", load.limit, traffic)
 }
@@ -88,6 +92,10 @@ pub fn rows(harness: &mut Harness) {
         grants: 0,
         ..allowed
     };
+    let draining = Load {
+        limit: Limit::new("1000/s".parse().unwrap(), 1_000_000_000).unwrap(),
+        ..allowed
+    };
     let two = |load| Load { threads: 2, ..load };
     let uniform = [
         ("Rust check, 1,000 keys", "2", rust as Caller, allowed, 1000),
@@ -123,6 +131,14 @@ pub fn rows(harness: &mut Harness) {
             rust,
             allowed,
             10_000_000,
+        ),
+        ("C allow, 1,000 keys", "-", c_allow, allowed, 1000),
+        (
+            "Rust check, 1,000 keys, buckets not full",
+            "-",
+            rust,
+            draining,
+            1000,
         ),
         ("Rust check, denied, 1,000 keys", "-", rust, denied, 1000),
         (

@@ -47,6 +47,18 @@ pub fn rows(harness: &mut Harness) {
             harness.row(&work(name), "-", each, vec![("spile's allow", check)]);
         }
     }
+    // Spent tokens carry over for as long as the new limit takes to refill.
+    for (when, rate) in [("after", "2000000000/s"), ("during", "1000/s")] {
+        let work = format!("Rust allow {when} a change of limit, 1,000 keys");
+        if harness.wants(&work) {
+            let traffic = Traffic::uniform(1000);
+            let [changed, plain] = [(); 2].map(|()| warmed(Limiter::builder(own), &traffic));
+            changed.set_limit(Limit::new(rate.parse().unwrap(), 1_000_000).unwrap());
+            let [changed, plain] = [changed, plain]
+                .map(|limiter| pass(&traffic.requests, 1, PASS, move |key| limiter.allow(key)));
+            harness.row(&work, "-", changed, vec![("spile's allow", plain)]);
+        }
+    }
     for (capacity, size) in [(1_000_000, "1,000,000"), (10_000_000, "10,000,000")] {
         let folder = tempfile::tempdir_in("/dev/shm").unwrap();
         let builder = Limiter::builder(own)

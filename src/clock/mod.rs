@@ -190,3 +190,23 @@ pub(crate) fn kernel_ns(clock: libc::clockid_t) -> u64 {
     unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn this_ms_is_never_behind_the_kernels_at_any_offset() {
+        // A table after a reboot, and one seen from a time namespace.
+        for offset_ns in [0, 5_000_000, -5_000_000, 5_700_001, -5_700_001_i64] {
+            let timer = Timer::new(Clock::Precise, offset_ns as u64);
+            let kernel = || kernel_ns(libc::CLOCK_MONOTONIC).wrapping_add_signed(offset_ns);
+            let end_ns = kernel() + 30 * NS_PER_MS;
+            while kernel() < end_ns {
+                let (before_ns, ns, after_ns) = (kernel(), timer.this_ms_ns(), kernel());
+                assert!(ns / NS_PER_MS >= before_ns / NS_PER_MS, "{before_ns} {ns}");
+                assert!(ns.abs_diff(ns.clamp(before_ns, after_ns)) < NS_PER_MS >> SLACK_BITS);
+            }
+        }
+    }
+}

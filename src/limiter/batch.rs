@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::Limiter;
 use super::dispatch::era_beside;
-use crate::cell::{try_apply, try_grant};
+use crate::cell::try_apply_at;
 use crate::table::{Front, Held, Home, Line};
 use crate::{Decision, MAX_KEY_LEN, Operation};
 
@@ -92,10 +92,7 @@ impl Limiter {
                     let era = era_beside(terms, &own);
                     (sought.held)
                         .filter(|_| key.len() <= MAX_KEY_LEN && now_ns >= era.carry_until_ns)
-                        .and_then(|held| {
-                            try_grant(&held, &era.limit, action, now_ns)
-                                .or_else(|| try_apply(&held, &era.limit, action, timer, 0))
-                        })
+                        .and_then(|held| try_apply_at(&held, &era.limit, action, timer, now_ns))
                         .map(|step| answer(*index, self.conclude(&step, &era, action)))
                         .is_none()
                 })
@@ -104,7 +101,8 @@ impl Limiter {
                 let decision = if key.len() > MAX_KEY_LEN {
                     self.refuse(action)
                 } else {
-                    self.apply_in_full(sought.key_hash, (action, terms))
+                    // Under a limit that has come since, the same key could then go back to this one.
+                    self.apply_during(&era_beside(terms, &own), sought.key_hash, (action, terms))
                 };
                 answer(index, decision);
                 // It may have written at a later time, and the same key may come again.

@@ -74,9 +74,23 @@ impl Limiter {
     }
 
     #[inline(never)]
-    pub(super) fn apply_in_full(&self, key_hash: u64, (action, terms): Ask<'_>) -> Decision {
-        let mut room = MaybeUninit::uninit();
-        let (table, era) = (self.table(), self.era_in(terms, &mut room));
+    fn apply_in_full(&self, key_hash: u64, ask: Ask<'_>) -> Decision {
+        self.apply_during(
+            self.era_in(ask.1, &mut MaybeUninit::uninit()),
+            key_hash,
+            ask,
+        )
+    }
+
+    /// `era` is what the terms meant at some time since the caller was called.
+    #[inline(never)]
+    pub(super) fn apply_during(
+        &self,
+        era: &Era,
+        key_hash: u64,
+        (action, terms): Ask<'_>,
+    ) -> Decision {
+        let table = self.table();
         let now_ns = table.timer.recent_ns();
         let step = if now_ns < era.carry_until_ns {
             table.apply_under(key_hash, &self.lineage_under(terms, era), action, now_ns)

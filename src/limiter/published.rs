@@ -59,7 +59,11 @@ impl Published {
 
     pub(crate) fn update(&self, change: impl FnOnce(&Lineage) -> Lineage) {
         let _writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
-        let lineage = change(&self.lineage());
+        let before = self.lineage();
+        let lineage = change(&before);
+        if lineage == before {
+            return;
+        }
         let next = self.version.load(Relaxed) + 1;
         // Pairs with the fence in `read`: whoever sees a word stored below also sees that the
         // version has left this copy.

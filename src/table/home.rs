@@ -189,3 +189,38 @@ fn first_group(lines: &[Line], id: u64) -> usize {
 fn fingerprint(id: u64) -> u64 {
     (id & (u64::MAX >> HIGH_SHIFT)).max(NOBODY + 1)
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use crate::table::Target;
+    use crate::{Action, Clock, Limit, Limiter, Terms};
+
+    /// The upper halves of these key words are those of each other, and of empty slots.
+    #[test]
+    fn fingerprints_that_differ_only_in_their_lowest_bits_have_a_bucket_each() {
+        let limit = Limit::new("1/s".parse().unwrap(), 20).unwrap();
+        let builder = Limiter::builder(limit).clock(Clock::Manual).capacity(1000);
+        let limiter = builder.build().unwrap();
+        let (table, era) = (limiter.table(), limiter.era_under(Terms::Default));
+        // Ids that are 256 apart have the same four lines.
+        let ids = [1, 257, 513, 769, 1 << 30 | 1, 1 << 30 | 257];
+        let left = |id: u64, action| {
+            let (key_hash, now_ns) = (id ^ era.tag, table.timer.now_ns());
+            let in_full = || table.apply(&Target::new(key_hash, &era), action, now_ns);
+            let step = table.try_elsewhere(key_hash, &era, action);
+            step.unwrap_or_else(in_full).decision(&limit).remaining
+        };
+        for round in 1..=2 {
+            for (cost, id) in (1..).zip(ids) {
+                assert_eq!(
+                    u64::from(left(id, Action::Check { cost })),
+                    20 - round * cost
+                );
+            }
+        }
+        left(ids[1], Action::Reset);
+        table.forget(ids[5]);
+        let peeks = ids.map(|id| left(id, Action::Peek { cost: 0 }));
+        assert_eq!(peeks, [18, 20, 14, 12, 10, 20]);
+    }
+}
