@@ -1,8 +1,7 @@
 //! The compare-and-swap loop that every change to a bucket goes through.
 
 use crate::bucket::{Step, step};
-use crate::clock::Timer;
-use crate::limit::NS_PER_MS;
+use crate::clock::{Time, Timer};
 use crate::{Action, Limit};
 
 /// A place that holds one bucket.
@@ -15,7 +14,7 @@ pub(crate) trait Cell {
 }
 
 /// [`update`] with one try, which is all that most calls need and is small enough to inline.
-/// `None` means that nothing was changed, as it always does before `from_ns`.
+/// `None` means that nothing was changed, as it always does if `may_inherit(full_at, time)`.
 ///
 /// The clock is read after the word, so one reading serves a denial too. The processor's counter
 /// does not wait for the word to arrive, though the kernel's clock does.
@@ -25,14 +24,14 @@ pub(crate) fn try_apply(
     limit: &Limit,
     action: Action,
     timer: &Timer,
-    from_ns: u64,
+    may_inherit: impl FnOnce(u64, Time) -> bool,
 ) -> Option<Step> {
     if action.gives_back() {
         // That always takes the exact time.
         return None;
     }
     let ((seen, full_at), time) = (cell.load(limit)?, timer.recent());
-    if time.ms * NS_PER_MS < from_ns {
+    if may_inherit(full_at, time) {
         return None;
     }
     let step = step(limit, action, full_at, limit.tick_of(time));
@@ -121,6 +120,7 @@ fn store(cell: &impl Cell, limit: &Limit, seen: u64, step: &Step) -> bool {
 mod tests {
     use super::*;
     use crate::Clock;
+    use crate::limit::NS_PER_MS;
 
     /// An empty bucket of one token a second. Right after the first load, a second goes by and
     /// somebody else takes the token.
@@ -157,7 +157,7 @@ mod tests {
                 timer.now_ns(),
             );
             let judge = |full_at, now| step(&limit, peek, full_at, now);
-            let quick = is_quick.then(|| try_apply(&cell, &limit, peek, timer, 0));
+            let quick = is_quick.then(|| try_apply(&cell, &limit, peek, timer, |_, _| false));
             let step = quick
                 .flatten()
                 .or_else(|| update(&cell, &limit, timer, now_ns, judge));

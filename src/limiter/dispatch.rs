@@ -7,7 +7,6 @@ use arrayvec::ArrayVec;
 
 use super::{Limiter, lookahead};
 use crate::bucket::Step;
-use crate::cell::try_apply;
 use crate::decision::NEVER;
 use crate::lineage::Era;
 use crate::metrics::Counter;
@@ -44,7 +43,7 @@ impl Limiter {
         let Some(held) = Front::of(lines, id).find() else {
             return finish(self.apply_elsewhere(key_hash, (action, terms)));
         };
-        match try_apply(&held, &era.limit, action, timer, era.carry_until_ns) {
+        match held.try_apply(era, action, timer) {
             Some(step) => finish(self.conclude(&step, era, action)),
             None => finish(self.apply_in_full(key_hash, (action, terms))),
         }

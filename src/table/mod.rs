@@ -108,7 +108,7 @@ impl<'a> Table<'a> {
         let target = Target::new(key_hash, era);
         let home = self.home(target.id);
         match home.find() {
-            Some(held) => try_apply(&held, &era.limit, action, self.timer, era.carry_until_ns),
+            Some(held) => held.try_apply(era, action, self.timer),
             None => Some(self.timer.recent_ns())
                 .filter(|&now_ns| now_ns >= era.carry_until_ns)
                 .and_then(|now_ns| self.insert(&home, &target, action, now_ns)),
@@ -285,5 +285,15 @@ impl<'a> Table<'a> {
         }
         let scaled = |count: u64| count * fronts.len() as u64 / sample as u64;
         (scaled(live), scaled(tracked))
+    }
+}
+
+impl Held<'_> {
+    /// The common case of [`Table::apply_under`]: one try at a bucket that inherits nothing more.
+    #[inline(always)]
+    pub(crate) fn try_apply(&self, era: &Era, action: Action, timer: &Timer) -> Option<Step> {
+        try_apply(self, &era.limit, action, timer, |full_at, time| {
+            time.ms * NS_PER_MS < era.carry_until_ns && full_at < era.carried_from
+        })
     }
 }

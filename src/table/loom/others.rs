@@ -1,6 +1,5 @@
 //! The lock-free code that is not the table: the published limit and the keyless bucket.
 
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use ::loom::thread;
@@ -22,7 +21,7 @@ fn read_during_changes(preemptions: usize, writes: usize) {
     explore([preemptions; 2], move || {
         let published = Arc::new(Published::new(&lineages[0]));
         let shared = published.clone();
-        let reader = thread::spawn(move || *shared.current_in(&mut MaybeUninit::uninit()));
+        let reader = thread::spawn(move || shared.current());
         stopping_after(writes, || {
             for lineage in &lineages[1..] {
                 published.update(|_| lineage.clone());

@@ -8,7 +8,6 @@ use super::AtomicU64;
 use super::history::Event;
 use super::scenario::{Call, Key, Scenario};
 use crate::bucket::Step;
-use crate::cell::try_apply;
 use crate::clock::Timer;
 use crate::lineage::Era;
 use crate::table::slot::State;
@@ -108,7 +107,7 @@ impl World {
         let (table, era, key_hash) = (self.table(), lineage.current(), self.key_hash(key));
         let target = Target::new(key_hash, era);
         let quick = match Front::of(&self.lines, target.id).find() {
-            Some(held) => try_apply(&held, &era.limit, action, &self.timer, era.carry_until_ns),
+            Some(held) => held.try_apply(era, action, &self.timer),
             None => table.try_elsewhere(key_hash, era, action),
         };
         quick.unwrap_or_else(|| match self.timer.recent_ns() {
