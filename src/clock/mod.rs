@@ -71,10 +71,9 @@ impl Time {
 /// Reads a [`Clock`]. Every bit pattern is valid, since C holds one inside each bucket.
 #[repr(C)]
 pub(crate) struct Timer {
-    /// What is added to the kernel's clock, or else the manual clock's time.
-    base_ns: AtomicU64,
-    /// The same in milliseconds, where the counter is used.
-    base_ms: i64,
+    /// What is added to the kernel's clock, wrapping, or else the manual clock's time. It is in
+    /// milliseconds where the counter is used, and otherwise in nanoseconds.
+    base: AtomicU64,
     /// One of the kernel's clocks, or one of the two constants below.
     source: libc::clockid_t,
 }
@@ -88,19 +87,18 @@ impl Timer {
     /// `offset_ns` is added to the kernel's clock, wrapping.
     pub(crate) fn new(clock: Clock, offset_ns: u64) -> Self {
         // Only a time namespace can put the offset between two milliseconds.
-        let base_ms = offset_ns as i64 / NS_PER_MS as i64;
+        let offset_ms = (offset_ns as i64 / NS_PER_MS as i64) as u64;
         let is_whole = offset_ns as i64 % NS_PER_MS as i64 == 0;
-        let (source, base_ns) = match clock {
+        let (source, base) = match clock {
             Clock::Precise if is_whole && counter::is_trusted() => {
-                (MONOTONIC_WITH_COUNTER, offset_ns)
+                (MONOTONIC_WITH_COUNTER, offset_ms)
             }
             Clock::Precise => (libc::CLOCK_MONOTONIC, offset_ns),
             Clock::Coarse => (libc::CLOCK_MONOTONIC_COARSE, offset_ns),
             Clock::Manual => (MANUAL, MANUAL_ORIGIN_NS),
         };
         Self {
-            base_ns: AtomicU64::new(base_ns),
-            base_ms,
+            base: AtomicU64::new(base),
             source,
         }
     }
@@ -114,12 +112,12 @@ impl Timer {
     /// kernel orders its counter after earlier loads, and the manual time is one coherent atomic.
     #[inline(always)]
     pub(crate) fn now_ns(&self) -> u64 {
-        let ns = match self.source {
-            MONOTONIC_WITH_COUNTER => counter::exact_ns(),
-            MANUAL => 0,
-            kernel_clock => kernel_ns_out_of_line(kernel_clock),
+        let (ns, unit_ns) = match self.source {
+            MONOTONIC_WITH_COUNTER => (counter::exact_ns(), NS_PER_MS),
+            MANUAL => (0, 1),
+            kernel_clock => (kernel_ns_out_of_line(kernel_clock), 1),
         };
-        ns.wrapping_add(self.base_ns.load(Relaxed))
+        ns.wrapping_add(self.base.load(Relaxed).wrapping_mul(unit_ns))
     }
 
     /// The cheapest reading, which may be a little older than loads that came before it.
@@ -129,7 +127,7 @@ impl Timer {
             return Time::of(self.now_ns());
         }
         let Time { ms, ns } = counter::recent();
-        let ms = ms.wrapping_add_signed(self.base_ms);
+        let ms = ms.wrapping_add(self.base.load(Relaxed));
         Time { ms, ns }
     }
 
@@ -166,7 +164,7 @@ impl Timer {
         } else if ns > MAX_TIME_NS {
             format!("the time {ns} is outside the supported range, 0 to {MAX_TIME_NS} ns")
         } else {
-            self.base_ns.fetch_max(MANUAL_ORIGIN_NS + ns, Relaxed);
+            self.base.fetch_max(MANUAL_ORIGIN_NS + ns, Relaxed);
             return Ok(());
         };
         Err(Error::new(ErrorKind::Option, message))
@@ -201,6 +199,7 @@ mod tests {
         for offset_ns in [0, 5_000_000, -5_000_000, 5_700_001, -5_700_001_i64] {
             let timer = Timer::new(Clock::Precise, offset_ns as u64);
             let kernel = || kernel_ns(libc::CLOCK_MONOTONIC).wrapping_add_signed(offset_ns);
+            assert!([kernel(), timer.now_ns(), kernel()].is_sorted());
             let end_ns = kernel() + 30 * NS_PER_MS;
             while kernel() < end_ns {
                 let (before_ns, ns, after_ns) = (kernel(), timer.this_ms_ns(), kernel());
