@@ -163,18 +163,23 @@ fn time_bare_script(server: &Server) -> f64 {
 fn main() {
     let server = Server::start();
     for row in ROWS.iter().filter(|row| is_wanted(row.id)) {
+        let has_floor = row.id == "redis-1";
         let [spile, peer, floor] = medians(|| {
             server.run("FLUSHALL");
             [
                 row.time_spile(&server),
                 row.time_peer(&server),
-                time_bare_script(&server),
+                if has_floor {
+                    time_bare_script(&server)
+                } else {
+                    0.0
+                },
             ]
         });
         let work = format!("Redis, {}", row.work);
         let peer = Some(("go-redis/redis_rate", peer));
         print_row(row.id, &work, spile, peer, "ns", row.goal);
-        if row.id == "redis-1" {
+        if has_floor {
             let work = format!("Floor: {work}, a script that only returns");
             print_row(row.id, &work, floor, peer, "ns", "-");
         }

@@ -49,7 +49,7 @@ impl Loaded {
         let lineages: Vec<_> = rules.quotas.iter().enumerate().map(lineage).collect();
         // A view that registered a name would copy its page, and stop following the file there.
         let counter = |rule: &Rule| match access {
-            Access::Look => RuleId::from_number(0).expect("the first is for other rules"),
+            Access::Look => RuleId::OTHER,
             _ => limiter.rule(&rule.name),
         };
         let counters: Vec<_> = rules.rules.iter().map(counter).collect();

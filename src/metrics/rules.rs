@@ -39,7 +39,7 @@ pub(super) struct RuleCounters {
 }
 
 impl RuleId {
-    const OTHER: Self = Self(0);
+    pub(crate) const OTHER: Self = Self(0);
 
     pub(crate) fn from_number(number: u64) -> Option<Self> {
         (number < SLOTS as u64).then_some(Self(number as u16))
