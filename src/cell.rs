@@ -1,7 +1,7 @@
 //! The compare-and-swap loop that every change to a bucket goes through.
 
 use crate::bucket::{Step, step};
-use crate::clock::{Time, Timer};
+use crate::clock::Timer;
 use crate::{Action, Limit};
 
 /// A place that holds one bucket.
@@ -14,50 +14,40 @@ pub(crate) trait Cell {
 }
 
 /// [`update`] with one try, which is all that most calls need and is small enough to inline.
-/// `None` means that nothing was changed, as it always does if `may_inherit(full_at, time)`.
+/// `None` means that nothing was changed, as it always does if `may_inherit(full_at, now)`.
 ///
-/// The clock is read after the word, so one reading serves a denial too. The processor's counter
-/// does not wait for the word to arrive, though the kernel's clock does.
+/// `early` is a tick that was read beforehand, while the word was on its way. A denial then takes a
+/// second reading. Without it the clock is read after the word, and one reading serves for both.
 #[inline(always)]
 pub(crate) fn try_apply(
     cell: &impl Cell,
     limit: &Limit,
     action: Action,
     timer: &Timer,
-    may_inherit: impl FnOnce(u64, Time) -> bool,
+    early: Option<u64>,
+    may_inherit: impl FnOnce(u64, u64) -> bool,
 ) -> Option<Step> {
     if action.gives_back() {
         // That always takes the exact time.
         return None;
     }
-    let ((seen, full_at), time) = (cell.load(limit)?, timer.recent());
-    if may_inherit(full_at, time) {
+    let (seen, full_at) = cell.load(limit)?;
+    let now = match early {
+        Some(now) => now,
+        None => timer.recent_tick(limit),
+    };
+    if may_inherit(full_at, now) {
         return None;
     }
-    let step = step(limit, action, full_at, limit.tick_of(time));
-    if step.is_final {
-        return store(cell, limit, seen, &step).then_some(step);
-    }
-    is_clear_denial(&step, timer).then_some(step)
-}
-
-/// [`try_apply`] with a reading that was taken before. It grants at no other time.
-#[inline(always)]
-pub(crate) fn try_apply_at(
-    cell: &impl Cell,
-    limit: &Limit,
-    action: Action,
-    timer: &Timer,
-    now_ns: u64,
-) -> Option<Step> {
-    let now = limit.tick_at(now_ns);
-    let (seen, full_at) = cell.load(limit)?;
     let first = step(limit, action, full_at, now);
     if first.is_final {
         return store(cell, limit, seen, &first).then_some(first);
     }
-    let again = step(limit, action, full_at, limit.tick_of(timer.recent()));
-    is_clear_denial(&again, timer).then_some(again)
+    let last = match early {
+        Some(_) => step(limit, action, full_at, timer.recent_tick(limit)),
+        None => first,
+    };
+    is_clear_denial(&last, timer).then_some(last)
 }
 
 /// Whether the exact time would deny too.
@@ -88,7 +78,7 @@ pub(crate) fn update(
             let is_clear_denial =
                 |step: &Step| timer.slack_ticks() > 0 && is_clear_denial(step, timer);
             if is_clear_denial(&step) {
-                now = limit.tick_at(timer.recent_ns());
+                now = timer.recent_tick(limit);
                 step = judge(full_at, now);
             }
             if !is_clear_denial(&step) {
@@ -97,7 +87,7 @@ pub(crate) fn update(
             }
         } else if full_at > now {
             // The grant would stand, but after a lost race it would report a token too few.
-            now = limit.tick_at(timer.recent_ns());
+            now = timer.recent_tick(limit);
             step = judge(full_at, now);
         }
         if store(cell, limit, seen, &step) {
@@ -157,7 +147,7 @@ mod tests {
                 timer.now_ns(),
             );
             let judge = |full_at, now| step(&limit, peek, full_at, now);
-            let quick = is_quick.then(|| try_apply(&cell, &limit, peek, timer, |_, _| false));
+            let quick = is_quick.then(|| try_apply(&cell, &limit, peek, timer, None, |_, _| false));
             let step = quick
                 .flatten()
                 .or_else(|| update(&cell, &limit, timer, now_ns, judge));

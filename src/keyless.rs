@@ -84,7 +84,7 @@ impl Bucket {
     /// Carries out any action.
     #[inline(always)]
     pub fn apply(&self, action: Action) -> Decision {
-        match try_apply(self, &self.limit, action, &self.timer, |_, _| false) {
+        match try_apply(self, &self.limit, action, &self.timer, None, |_, _| false) {
             Some(step) => step.decision(&self.limit),
             None => self.apply_in_full((action,)),
         }

@@ -6,7 +6,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::clock::Time;
 use crate::hash::mix;
 use crate::rate::YEAR_MS;
 use crate::{Error, ErrorKind, Rate};
@@ -111,13 +110,8 @@ impl Limit {
     /// The tick that a clock reading falls in.
     #[inline]
     pub(crate) fn tick_at(&self, ns: u64) -> u64 {
-        self.tick_of(Time::of(ns))
-    }
-
-    #[inline]
-    pub(crate) fn tick_of(&self, time: Time) -> u64 {
         let per_ms = u64::from(self.ticks_per_ms);
-        time.ms * per_ms + time.ns * per_ms / NS_PER_MS
+        ns / NS_PER_MS * per_ms + ns % NS_PER_MS * per_ms / NS_PER_MS
     }
 
     /// Rounded up, so that waiting this long is enough.

@@ -10,7 +10,7 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Time, kernel_ns};
+use super::kernel_ns;
 use crate::limit::NS_PER_MS;
 
 /// From 6 to 30 µs, depending on the processor.
@@ -19,9 +19,35 @@ const WINDOW_TICKS: u64 = 1 << 15;
 const MAX_READING_TICKS: u64 = 500;
 /// The counter's speed is measured over at least this long.
 const BASELINE_NS: u64 = 2_000_000;
-const FRACTION_BITS: u32 = 32;
+/// A [`Time`] counts in parts of a millisecond that are fine enough to tell every tick of a limit.
+const PART_BITS: u32 = 41;
 /// No counter is slower than half a gigahertz.
-const MAX_NS_PER_TICK: u128 = 2 << FRACTION_BITS;
+const MAX_PARTS_PER_TICK: u128 = (2 << PART_BITS) / NS_PER_MS as u128;
+
+/// A reading in a form that becomes a limit's tick with no division.
+#[derive(Clone, Copy)]
+pub(super) struct Time {
+    pub(super) ms: u64,
+    /// Since that millisecond began. It can be a little more than a millisecond.
+    parts: u64,
+}
+
+impl Time {
+    /// Rounded up, so that [`in_units`](Self::in_units) gives what `ns` itself would.
+    #[inline(always)]
+    fn of(ns: u64) -> Self {
+        Self {
+            ms: ns / NS_PER_MS,
+            parts: ((ns % NS_PER_MS) << PART_BITS).div_ceil(NS_PER_MS),
+        }
+    }
+
+    /// The time in whole units, of which a millisecond has at most 2²¹.
+    #[inline(always)]
+    pub(super) fn in_units(self, per_ms: u64) -> u64 {
+        self.ms * per_ms + ((self.parts * per_ms) >> PART_BITS)
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Reading {
@@ -29,27 +55,36 @@ struct Reading {
     ns: u64,
 }
 
+impl Reading {
+    /// The counter is read second, so that what is worked out from the pair is early.
+    #[inline(always)]
+    fn take() -> Self {
+        let ns = kernel_ns(libc::CLOCK_MONOTONIC);
+        Self {
+            ticks: counter(),
+            ns,
+        }
+    }
+}
+
 /// Each thread has its own, so that keeping it fresh writes no shared cache line.
 struct Track {
-    /// The millisecond that `latest` and `floor_ns` count from.
-    ms: Cell<u64>,
-    latest: Cell<Reading>,
+    /// When the kernel was last asked, by the counter, and what it said.
+    ticks: Cell<u64>,
+    time: Cell<Time>,
     /// Zero until the counter's speed is known.
     window_ticks: Cell<u64>,
-    ns_per_tick: Cell<u64>,
-    /// The last time that this thread had from the kernel. Its time never goes back past that.
-    floor_ns: Cell<u64>,
+    parts_per_tick: Cell<u64>,
     baseline: Cell<Option<Reading>>,
 }
 
 thread_local! {
     static TRACK: Track = const {
         Track {
-            ms: Cell::new(0),
-            latest: Cell::new(Reading { ticks: 0, ns: 0 }),
+            ticks: Cell::new(0),
+            time: Cell::new(Time { ms: 0, parts: 0 }),
             window_ticks: Cell::new(0),
-            ns_per_tick: Cell::new(0),
-            floor_ns: Cell::new(0),
+            parts_per_tick: Cell::new(0),
             baseline: Cell::new(None),
         }
     };
@@ -69,63 +104,55 @@ pub(super) fn is_trusted() -> bool {
     ANSWER.load(Relaxed) == 1
 }
 
-/// The kernel's own answer.
-#[inline]
+/// The kernel's own answer. This thread's time never goes back past it.
+#[inline(never)]
 pub(super) fn exact_ns() -> u64 {
-    let ns = kernel_ns(libc::CLOCK_MONOTONIC);
+    let reading = Reading::take();
     TRACK.with(|track| {
-        track
-            .floor_ns
-            .set(ns.saturating_sub(track.ms.get() * NS_PER_MS))
+        // Otherwise the window is over, and `recent` will ask the kernel itself.
+        if reading.ticks.wrapping_sub(track.ticks.get()) < WINDOW_TICKS {
+            track.start_from(reading);
+        }
     });
-    ns
+    reading.ns
 }
 
 #[inline(always)]
 pub(super) fn recent() -> Time {
-    let ticks = counter();
+    let now = counter();
     // In a shared library, only a closure as small as this is inlined.
-    let (latest, window_ticks, ns_per_tick, ms, floor_ns) = TRACK.with(|track| {
+    let (ticks, time, window_ticks, parts_per_tick) = TRACK.with(|track| {
         (
-            track.latest.get(),
+            track.ticks.get(),
+            track.time.get(),
             track.window_ticks.get(),
-            track.ns_per_tick.get(),
-            track.ms.get(),
-            track.floor_ns.get(),
+            track.parts_per_tick.get(),
         )
     });
-    let elapsed = ticks.wrapping_sub(latest.ticks);
+    let elapsed = now.wrapping_sub(ticks);
     if elapsed >= window_ticks {
-        return refresh(ticks);
+        return refresh(now);
     }
-    let ns = (latest.ns + ((elapsed * ns_per_tick) >> FRACTION_BITS)).max(floor_ns);
-    Time { ms, ns }
+    let parts = time.parts + elapsed * parts_per_tick;
+    Time { parts, ..time }
 }
 
 #[cold]
 fn refresh(ticks_before: u64) -> Time {
-    TRACK.with(|track| track.refresh(ticks_before))
+    let reading = Reading::take();
+    if reading.ticks.wrapping_sub(ticks_before) <= MAX_READING_TICKS {
+        TRACK.with(|track| {
+            track.start_from(reading);
+            track.measure_speed(reading);
+        });
+    }
+    Time::of(reading.ns)
 }
 
 impl Track {
-    fn refresh(&self, ticks_before: u64) -> Time {
-        // The counter is read second, so that what is worked out from the pair is early.
-        let ns = exact_ns();
-        let reading = Reading {
-            ticks: counter(),
-            ns,
-        };
-        let time = Time::of(ns);
-        if reading.ticks.wrapping_sub(ticks_before) <= MAX_READING_TICKS {
-            self.ms.set(time.ms);
-            self.floor_ns.set(time.ns);
-            self.latest.set(Reading {
-                ns: time.ns,
-                ..reading
-            });
-            self.measure_speed(reading);
-        }
-        time
+    fn start_from(&self, reading: Reading) {
+        self.ticks.set(reading.ticks);
+        self.time.set(Time::of(reading.ns));
     }
 
     fn measure_speed(&self, reading: Reading) {
@@ -135,10 +162,10 @@ impl Track {
             return self.baseline.set(Some(baseline));
         }
         let elapsed_ticks = reading.ticks.wrapping_sub(baseline.ticks).max(1);
-        let measured = (u128::from(elapsed_ns) << FRACTION_BITS) / u128::from(elapsed_ticks);
-        let measured = measured.min(MAX_NS_PER_TICK) as u64;
+        let parts = (u128::from(elapsed_ns) << PART_BITS) / u128::from(NS_PER_MS);
+        let measured = (parts / u128::from(elapsed_ticks)).min(MAX_PARTS_PER_TICK) as u64;
         // A thousandth slow, which is twice as much as NTP may adjust the kernel's speed by.
-        self.ns_per_tick.set(measured - measured / 1000);
+        self.parts_per_tick.set(measured - measured / 1000);
         self.window_ticks.set(WINDOW_TICKS);
         self.baseline.set(Some(reading));
     }
@@ -160,7 +187,7 @@ mod tests {
     #[test]
     fn stays_within_a_window_of_the_kernel_and_never_goes_back() {
         let read = if is_trusted() {
-            || recent().as_ns()
+            || recent().in_units(NS_PER_MS)
         } else {
             exact_ns
         };
@@ -179,6 +206,31 @@ mod tests {
     }
 
     #[test]
+    fn a_reading_is_never_behind_an_exact_one_before_it() {
+        let start_ns = exact_ns();
+        while exact_ns() < start_ns + 20 * BASELINE_NS {
+            recent();
+            assert!([exact_ns(), recent().in_units(NS_PER_MS)].is_sorted());
+        }
+    }
+
+    #[test]
+    fn every_nanosecond_of_a_millisecond_falls_in_its_own_tick() {
+        for per_ms in [
+            NS_PER_MS,
+            1 << 20,
+            1_048_577,
+            1_999_999,
+            (1 << 21) - 1,
+            1 << 21,
+        ] {
+            for ns in 7 * NS_PER_MS..8 * NS_PER_MS {
+                assert_eq!(Time::of(ns).in_units(per_ms), ns * per_ms / NS_PER_MS);
+            }
+        }
+    }
+
+    #[test]
     fn a_counter_that_jumped_is_wrong_by_less_than_a_tenth_of_a_millisecond() {
         let long_ago = Reading {
             ticks: counter(),
@@ -186,7 +238,7 @@ mod tests {
         };
         TRACK.with(|track| track.baseline.set(Some(long_ago)));
         for _ in 0..10_000 {
-            assert!(recent().as_ns() < kernel_ns(libc::CLOCK_MONOTONIC) + 100_000);
+            assert!(recent().in_units(NS_PER_MS) < kernel_ns(libc::CLOCK_MONOTONIC) + 100_000);
         }
     }
 }

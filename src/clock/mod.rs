@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::limit::{END_OF_TIME_MS, MAX_REFILL_MS, NS_PER_MS, TICK_BITS};
 use crate::options::parse_choice;
 use crate::sync::AtomicU64;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Limit};
 
 /// The latest time that the manual clock can be set to, about 129 years: an empty bucket must
 /// still be able to fill before the end of time.
@@ -42,29 +42,6 @@ impl FromStr for Clock {
             ("manual", Self::Manual),
         ];
         parse_choice("clock", text, &choices)
-    }
-}
-
-/// A reading in the two parts that ticks are worked out from, which spares a check one division.
-#[derive(Clone, Copy)]
-pub(crate) struct Time {
-    pub(crate) ms: u64,
-    /// Since that millisecond began. It can be a little more than a millisecond.
-    pub(crate) ns: u64,
-}
-
-impl Time {
-    #[inline(always)]
-    pub(crate) fn of(ns: u64) -> Self {
-        Self {
-            ms: ns / NS_PER_MS,
-            ns: ns % NS_PER_MS,
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn as_ns(self) -> u64 {
-        self.ms * NS_PER_MS + self.ns
     }
 }
 
@@ -122,30 +99,34 @@ impl Timer {
 
     /// The cheapest reading, which may be a little older than loads that came before it.
     #[inline(always)]
-    pub(crate) fn recent(&self) -> Time {
-        if self.source != MONOTONIC_WITH_COUNTER {
-            return Time::of(self.now_ns());
-        }
-        let Time { ms, ns } = counter::recent();
-        let ms = ms.wrapping_add(self.base.load(Relaxed));
-        Time { ms, ns }
+    pub(crate) fn recent_ns(&self) -> u64 {
+        self.by_counter(NS_PER_MS).unwrap_or_else(|| self.now_ns())
+    }
+
+    /// The tick that such a reading falls in.
+    #[inline(always)]
+    pub(crate) fn recent_tick(&self, limit: &Limit) -> u64 {
+        self.by_counter(limit.ticks_per_ms.into())
+            .unwrap_or_else(|| limit.tick_at(self.now_ns()))
     }
 
     #[inline(always)]
-    pub(crate) fn recent_ns(&self) -> u64 {
-        self.recent().as_ns()
+    fn by_counter(&self, units_per_ms: u64) -> Option<u64> {
+        if self.source != MONOTONIC_WITH_COUNTER {
+            return None;
+        }
+        let mut time = counter::recent();
+        time.ms = time.ms.wrapping_add(self.base.load(Relaxed));
+        Some(time.in_units(units_per_ms))
     }
 
     /// [`recent_ns`](Self::recent_ns), but never from an earlier millisecond than
     /// [`now_ns`](Self::now_ns) would be.
     #[inline(always)]
     pub(crate) fn this_ms_ns(&self) -> u64 {
-        let time = self.recent();
-        if self.source == MONOTONIC_WITH_COUNTER && time.ns >= NS_PER_MS - (NS_PER_MS >> SLACK_BITS)
-        {
-            return self.now_ns();
-        }
-        time.as_ns()
+        self.by_counter(NS_PER_MS)
+            .filter(|ns| ns % NS_PER_MS < NS_PER_MS - (NS_PER_MS >> SLACK_BITS))
+            .unwrap_or_else(|| self.now_ns())
     }
 
     /// The most ticks by which [`recent_ns`](Self::recent_ns) trails [`now_ns`](Self::now_ns).

@@ -10,7 +10,7 @@ use super::limiter::spile_limiter;
 use super::lineage::spile_lineage;
 use super::pointer::{self, array, output, outputs};
 use super::status::{Failure, SPILE_ERROR_ARGUMENT, guard, spile_status};
-use crate::{Action, Decision, JointDecision, Limiter, Operation, Terms};
+use crate::{Decision, JointDecision, Limiter, Operation, Terms};
 
 /// The most independent operations in one call.
 pub const SPILE_MAX_BATCH: usize = 16_777_216;
@@ -87,18 +87,44 @@ impl spile_operation {
 }
 
 /// Carries out a batch, none of which is carried out if any of it is wrong.
-#[inline(always)]
-pub(crate) fn apply_batch<'a>(
+pub(crate) unsafe fn apply_batch(
     limiter: &Limiter,
-    operations: impl Iterator<Item = Result<Operation<'a>, Failure>> + Clone,
+    operations: &[spile_operation],
     decisions: &mut [spile_decision],
 ) -> Result<(), Failure> {
     operations
-        .clone()
-        .try_for_each(|operation| operation.map(drop))?;
-    limiter.apply_many(operations.map_while(Result::ok), |index, decision| {
-        decisions[index] = spile_decision::of(decision);
-    });
+        .iter()
+        .try_for_each(|each| each.get().map(drop))?;
+    let get = |index: usize| {
+        let operation = operations[index].get();
+        operation.unwrap_or_else(|_| unreachable!("each was read once already"))
+    };
+    limiter.apply_many(
+        (0..operations.len()).map(|index| get(index).key),
+        |index| (get(index).action, get(index).terms),
+        None,
+        |index, decision| decisions[index] = spile_decision::of(decision),
+    );
+    Ok(())
+}
+
+/// Checks every key, or none if any is wrong.
+#[inline(always)]
+fn check_keys<'a>(
+    limiter: &Limiter,
+    keys: impl Iterator<Item = Result<&'a [u8], Failure>> + Clone,
+    (cost, terms): (u64, Terms<'a>),
+    decisions: &mut [spile_decision],
+) -> Result<(), Failure> {
+    keys.clone().try_for_each(|key| key.map(drop))?;
+    limiter.check_each(
+        keys.map_while(Result::ok),
+        cost,
+        terms,
+        |index, decision| {
+            decisions[index] = spile_decision::of(decision);
+        },
+    );
     Ok(())
 }
 
@@ -116,15 +142,10 @@ pub unsafe extern "C" fn spile_limiter_check_many(
 ) -> spile_status {
     guard(|| {
         let decisions = outputs(decisions, count, SPILE_MAX_BATCH, spile_decision::DENIED)?;
-        let (action, terms) = (Action::Check { cost }, spile_limit::terms(limit)?);
-        let operations = array(keys, count, SPILE_MAX_BATCH)?.iter().map(|key| {
-            Ok(Operation {
-                key: pointer::key_in_batch(key.data, key.len)?,
-                action,
-                terms,
-            })
-        });
-        apply_batch(spile_limiter::get(limiter)?, operations, decisions)
+        let check = (cost, spile_limit::terms(limit)?);
+        let keys = array(keys, count, SPILE_MAX_BATCH)?.iter();
+        let keys = keys.map(|key| pointer::key_in_batch(key.data, key.len));
+        check_keys(spile_limiter::get(limiter)?, keys, check, decisions)
     })
 }
 
@@ -143,23 +164,19 @@ pub unsafe extern "C" fn spile_limiter_check_packed(
 ) -> spile_status {
     guard(|| {
         let decisions = outputs(decisions, count, SPILE_MAX_BATCH, spile_decision::DENIED)?;
-        let (action, terms) = (Action::Check { cost }, spile_limit::terms(limit)?);
+        let check = (cost, spile_limit::terms(limit)?);
         let mut rest = array(keys, keys_len, SPILE_MAX_BATCH * crate::MAX_KEY_LEN)?;
         let key_lens = array(key_lens, count, SPILE_MAX_BATCH)?;
         if key_lens.iter().map(|&len| len as usize).sum::<usize>() != keys_len {
             return Err(Failure::Status(SPILE_ERROR_ARGUMENT));
         }
-        let operations = key_lens.iter().map(move |&len| {
+        let keys = key_lens.iter().map(move |&len| {
             let key = rest
                 .split_off(..len as usize)
                 .ok_or(Failure::Status(SPILE_ERROR_ARGUMENT))?;
-            Ok(Operation {
-                key: pointer::key_in_batch(key.as_ptr(), key.len())?,
-                action,
-                terms,
-            })
+            pointer::key_in_batch(key.as_ptr(), key.len())
         });
-        apply_batch(spile_limiter::get(limiter)?, operations, decisions)
+        check_keys(spile_limiter::get(limiter)?, keys, check, decisions)
     })
 }
 
@@ -174,9 +191,7 @@ pub unsafe extern "C" fn spile_limiter_apply_each(
 ) -> spile_status {
     guard(|| {
         let decisions = outputs(decisions, count, SPILE_MAX_BATCH, spile_decision::DENIED)?;
-        let operations = array(operations, count, SPILE_MAX_BATCH)?
-            .iter()
-            .map(|each| each.get());
+        let operations = array(operations, count, SPILE_MAX_BATCH)?;
         apply_batch(spile_limiter::get(limiter)?, operations, decisions)
     })
 }

@@ -2,38 +2,67 @@
 
 use std::mem::MaybeUninit;
 
-use arrayvec::ArrayVec;
-
 use super::Limiter;
-use super::dispatch::era_beside;
-use crate::cell::try_apply_at;
+use super::dispatch::{Ask, era_beside};
+use crate::bucket::step;
+use crate::cell::Cell;
+use crate::lineage::Era;
 use crate::table::{Front, Held, Home, Line};
-use crate::{Decision, MAX_KEY_LEN, Operation};
+use crate::{Action, Decision, Limit, MAX_KEY_LEN, Operation, Terms};
 
 /// How many operations share one reading of the clock, and have their memory fetched together.
-const BATCH: usize = u32::BITS as usize;
+const CHUNK: usize = u32::BITS as usize;
 
-struct Sought<'a> {
-    key_hash: u64,
-    id: u64,
-    held: Option<Held<'a>>,
+/// The positions of the bits that are set, lowest first.
+#[inline(always)]
+fn positions(mut bits: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let position = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+        bits &= bits - 1;
+        Some(position)
+    })
 }
 
-/// Looks in every front line first, so that the other lines are fetched together too.
+/// Looks in every front line, and sends for the back lines of the buckets that are not there.
+/// Returns a bit for each one that is.
 #[inline(always)]
-fn find_all<'a>(lines: &'a [Line], batch: &mut [Sought<'a>]) {
-    let mut elsewhere = 0u32;
-    for (index, Sought { id, held, .. }) in batch.iter_mut().enumerate() {
-        *held = Front::of(lines, *id).find();
-        if held.is_none() {
-            Home::of(lines, *id).prefetch();
-            elsewhere |= 1 << index;
-        }
+fn find_in_fronts<'a>(lines: &'a [Line], ids: &[u64], found: &mut [Option<Held<'a>>]) -> u32 {
+    let mut elsewhere = 0;
+    for (position, (&id, found)) in ids.iter().zip(found).enumerate() {
+        *found = Front::of(lines, id).find();
+        elsewhere |= u32::from(found.is_none()) << position;
     }
-    while elsewhere != 0 {
-        let Sought { id, held, .. } = &mut batch[elsewhere.trailing_zeros() as usize];
-        *held = Home::of(lines, *id).find();
-        elsewhere &= elsewhere - 1;
+    positions(elsewhere).for_each(|position| Home::of(lines, ids[position]).prefetch_backs());
+    !elsewhere
+}
+
+/// What one check does to every full bucket at one time, so that it is worked out once.
+struct OnFull {
+    limit: Limit,
+    now: u64,
+    full_at: u64,
+    decision: Decision,
+}
+
+impl OnFull {
+    /// `None` if it is denied, or if a bucket that looks full may still inherit a debt.
+    #[inline(always)]
+    fn of(era: &Era, check: Action, now_ns: u64) -> Option<Self> {
+        let (limit, now) = (era.limit, era.limit.tick_at(now_ns));
+        let step = step(&limit, check, 0, now);
+        Some(Self {
+            limit,
+            now,
+            full_at: step.write.filter(|_| now_ns >= era.carry_until_ns)?,
+            decision: step.decision(&limit),
+        })
+    }
+
+    #[inline(always)]
+    fn try_apply(&self, held: &Held<'_>) -> Option<Decision> {
+        let (seen, full_at) = held.load(&self.limit)?;
+        (full_at <= self.now && held.replace(&self.limit, seen, self.full_at))
+            .then_some(self.decision)
     }
 }
 
@@ -44,70 +73,119 @@ impl Limiter {
     /// If there is not one decision for each operation.
     pub fn apply_each(&self, operations: &[Operation<'_>], decisions: &mut [Decision]) {
         assert_eq!(operations.len(), decisions.len());
-        self.apply_many(operations.iter().copied(), |index, decision| {
-            decisions[index] = decision
-        });
+        self.apply_many(
+            operations.iter().map(|operation| operation.key),
+            |index| (operations[index].action, operations[index].terms),
+            None,
+            |index, decision| decisions[index] = decision,
+        );
     }
 
+    /// The same check on every key. Only the checks of one key keep their order.
+    #[inline(always)]
+    pub(crate) fn check_each<'a>(
+        &self,
+        keys: impl Iterator<Item = &'a [u8]>,
+        cost: u64,
+        terms: Terms<'a>,
+        answer: impl FnMut(usize, Decision),
+    ) {
+        let check = (Action::Check { cost }, terms);
+        self.apply_many(keys, |_| check, Some(check), answer);
+    }
+
+    /// `ask` gives what is asked of the key at an index, and `common` the check that all ask, if any.
     #[inline(always)]
     pub(crate) fn apply_many<'a>(
         &self,
-        mut operations: impl Iterator<Item = Operation<'a>> + Clone,
+        keys: impl Iterator<Item = &'a [u8]>,
+        ask: impl Fn(usize) -> Ask<'a>,
+        common: Option<Ask<'a>>,
         mut answer: impl FnMut(usize, Decision),
     ) {
+        let mut keys = keys.enumerate();
         if let Some(remote) = &self.remote {
-            let operations: Vec<_> = operations.collect();
+            let operation = |(index, key)| {
+                let (action, terms) = ask(index);
+                Operation { key, action, terms }
+            };
+            let operations: Vec<_> = keys.map(operation).collect();
             let mut decisions = vec![Decision::REFUSED; operations.len()];
             remote.apply_each(self, &operations, &mut decisions);
-            return decisions
-                .into_iter()
-                .enumerate()
+            return (0..)
+                .zip(decisions)
                 .for_each(|(index, each)| answer(index, each));
         }
         let (lines, timer) = (self.region.lines(), &self.region.timer);
-        let mut batch = ArrayVec::<_, BATCH>::new();
-        for first in (0..).step_by(BATCH) {
+        let (mut ids, mut found) = ([0; CHUNK], [None; CHUNK]);
+        for first in (0..).step_by(CHUNK) {
             let own = *self.own.current_in(&mut MaybeUninit::uninit());
-            batch.clear();
-            for Operation { key, terms, .. } in operations.clone().take(BATCH) {
-                let key_hash = self.key_hash(if key.len() > MAX_KEY_LEN { &[] } else { key });
-                let id = key_hash ^ era_beside(terms, &own).tag;
-                Front::of(lines, id).prefetch();
-                batch.push(Sought {
-                    key_hash,
-                    id,
-                    held: None,
-                });
+            let (mut count, mut unanswered) = (0, 0);
+            for (id, (index, key)) in ids.iter_mut().zip(&mut keys) {
+                let (action, terms) = ask(index);
+                if key.len() > MAX_KEY_LEN {
+                    answer(index, self.refuse(action));
+                } else {
+                    *id = self.key_hash(key) ^ era_beside(terms, &own).tag;
+                    Front::of(lines, *id).prefetch();
+                    unanswered |= 1 << count;
+                }
+                count += 1;
             }
-            if batch.is_empty() {
+            if count == 0 {
                 return;
             }
-            find_all(lines, &mut batch);
+            let in_front = find_in_fronts(lines, &ids[..count], &mut found);
             let mut now_ns = timer.recent_ns();
-            let mut rest = (first..).zip(batch.iter().zip(&mut operations));
-            // The time is the same throughout each run of quick answers, and is converted once.
-            while let Some((index, (sought, operation))) =
-                rest.find(|(index, (sought, operation))| {
-                    let Operation { key, action, terms } = *operation;
-                    let era = era_beside(terms, &own);
-                    (sought.held)
-                        .filter(|_| key.len() <= MAX_KEY_LEN && now_ns >= era.carry_until_ns)
-                        .and_then(|held| try_apply_at(&held, &era.limit, action, timer, now_ns))
-                        .map(|step| answer(*index, self.conclude(&step, &era, action)))
-                        .is_none()
-                })
-            {
-                let Operation { key, action, terms } = operation;
-                let decision = if key.len() > MAX_KEY_LEN {
-                    self.refuse(action)
-                } else {
-                    // Under a limit that has come since, the same key could then go back to this one.
-                    self.apply_during(&era_beside(terms, &own), sought.key_hash, (action, terms))
-                };
-                answer(index, decision);
+
+            // These are answered while the back lines are on their way.
+            if let Some((check, terms)) = common {
+                let era = era_beside(terms, &own);
+                let on_full = OnFull::of(&era, check, now_ns);
+                for position in positions(unanswered & in_front) {
+                    let Some(held) = found[position] else {
+                        continue;
+                    };
+                    let quickest = on_full
+                        .as_ref()
+                        .and_then(|on_full| on_full.try_apply(&held));
+                    if let Some(decision) = quickest {
+                        answer(first + position, decision);
+                    } else if let Some(decision) = self.try_at(&held, &era, check, now_ns) {
+                        answer(first + position, decision);
+                    } else {
+                        continue;
+                    }
+                    unanswered ^= 1 << position;
+                }
+            }
+
+            for position in positions(unanswered) {
+                let (id, (action, terms)) = (ids[position], ask(first + position));
+                let era = era_beside(terms, &own);
+                let held = found[position].or_else(|| Home::of(lines, id).find_from_backs());
+                if let Some(decision) =
+                    held.and_then(|held| self.try_at(&held, &era, action, now_ns))
+                {
+                    answer(first + position, decision);
+                    continue;
+                }
+                // Under a limit that has come since, the same key could then go back to this one.
+                let era = era_beside(terms, &own);
+                answer(
+                    first + position,
+                    self.apply_during(&era, id ^ era.tag, (action, terms)),
+                );
                 // It may have written at a later time, and the same key may come again.
                 now_ns = timer.recent_ns();
             }
         }
+    }
+
+    #[inline(always)]
+    fn try_at(&self, held: &Held<'_>, era: &Era, action: Action, now_ns: u64) -> Option<Decision> {
+        let now = era.limit.tick_at(now_ns);
+        let step = held.try_apply(era, action, &self.region.timer, Some(now))?;
+        Some(self.conclude(&step, era, action))
     }
 }

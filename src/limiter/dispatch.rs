@@ -15,7 +15,7 @@ use crate::{Action, Decision, Lineage, MAX_ALL_OR_NOTHING, MAX_KEY_LEN, Operatio
 
 /// What the slow paths are passed. Given the caller's own action, they would take its address, and
 /// the compiler would no longer know on the hot path which action it is.
-type Ask<'a> = (Action, Terms<'a>);
+pub(crate) type Ask<'a> = (Action, Terms<'a>);
 
 impl Limiter {
     /// Carries out any operation.
@@ -37,19 +37,30 @@ impl Limiter {
         let (key_hash, mut room) = (self.key_hash(key), MaybeUninit::uninit());
         let (era, timer) = (self.era_in(terms, &mut room), &self.region.timer);
         let (lines, id) = (self.region.lines(), key_hash ^ era.tag);
+        let front = Front::of(lines, id);
+        front.prefetch();
         if lookahead::expects_miss() {
             Home::of(lines, id).prefetch();
         }
-        let Some(held) = Front::of(lines, id).find() else {
-            return finish(self.apply_elsewhere(key_hash, (action, terms)));
+        let early = match action.gives_back() || lookahead::expects_denial() {
+            true => None,
+            false => Some(timer.recent_tick(&era.limit)),
         };
-        match held.try_apply(era, action, timer) {
+        let Some(held) = front.find() else {
+            lookahead::note_miss();
+            return finish(match action {
+                Action::Check { cost } => self.check_elsewhere(key_hash, cost, terms),
+                _ => self.apply_in_full(key_hash, (action, terms)),
+            });
+        };
+        match held.try_apply(era, action, timer, early) {
             Some(step) => finish(self.conclude(&step, era, action)),
             None => finish(self.apply_in_full(key_hash, (action, terms))),
         }
     }
 
     /// For a remote store, or a key that is too long.
+    #[cold]
     #[inline(never)]
     fn apply_without_table(&self, key: &[u8], (action, terms): Ask<'_>) -> Decision {
         let Some(remote) = &self.remote else {
@@ -60,18 +71,19 @@ impl Limiter {
         decision[0]
     }
 
-    /// For a key that is not in its front line.
+    /// For a key that is not in its front line. Its arguments all fit in registers.
+    #[cold]
     #[inline(never)]
-    fn apply_elsewhere(&self, key_hash: u64, (action, terms): Ask<'_>) -> Decision {
-        lookahead::note_miss();
-        let mut room = MaybeUninit::uninit();
+    fn check_elsewhere(&self, key_hash: u64, cost: u64, terms: Terms<'_>) -> Decision {
+        let (action, mut room) = (Action::Check { cost }, MaybeUninit::uninit());
         let era = self.era_in(terms, &mut room);
-        match self.table().try_elsewhere(key_hash, era, action) {
+        match self.table().try_elsewhere(key_hash, era, cost) {
             Some(step) => self.conclude(&step, era, action),
             None => self.apply_in_full(key_hash, (action, terms)),
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn apply_in_full(&self, key_hash: u64, ask: Ask<'_>) -> Decision {
         self.apply_during(
@@ -102,6 +114,7 @@ impl Limiter {
     #[inline(always)]
     pub(super) fn conclude(&self, step: &Step, era: &Era, action: Action) -> Decision {
         if !step.allowed {
+            lookahead::note_denial();
             self.count_denial(action);
         }
         step.decision(&era.limit)

@@ -17,7 +17,7 @@ use crate::hash::KeyHasher;
 use crate::metrics::Counter;
 use crate::region::Region;
 use crate::table::Table;
-use crate::{Action, Decision, Error, JointDecision, Limit, Lineage, Operation, WhenFull};
+use crate::{Action, Decision, Error, JointDecision, Limit, Lineage, Operation, Terms, WhenFull};
 
 /// A token bucket for each key, in fixed memory. Threads share it by reference.
 ///
@@ -143,10 +143,8 @@ impl Limiter {
         decisions: &mut [Decision],
     ) {
         assert_eq!(keys.len(), decisions.len());
-        let operations = keys
-            .iter()
-            .map(|key| Operation::new(key, Action::Check { cost }));
-        self.apply_many(operations, |index, decision| decisions[index] = decision);
+        let answer = |index, decision| decisions[index] = decision;
+        self.check_each(keys.iter().map(K::as_ref), cost, Terms::Default, answer);
     }
 
     /// Takes from each `(key, limit, cost)`, or from none. See [`apply_all`](Self::apply_all).

@@ -36,6 +36,14 @@ impl Line {
         }
     }
 
+    /// A slot whose key word has this fingerprint. Only the likeliest is tried.
+    #[inline(always)]
+    fn find(&self, fingerprint: u64) -> Option<Held<'_>> {
+        let or_last = self.match_bits(fingerprint) | 1 << (WIDTH - 1);
+        self.slot(or_last.trailing_zeros() as usize)
+            .held_by(fingerprint)
+    }
+
     /// A bit for each key word that may have `fingerprint`. A branch on each would be mispredicted.
     #[cfg(not(all(target_arch = "x86_64", not(loom))))]
     #[inline(always)]
@@ -109,12 +117,9 @@ impl<'a> Front<'a> {
         self.line.prefetch();
     }
 
-    /// A slot whose key word has this fingerprint. Only the likeliest is tried.
     #[inline(always)]
     pub(crate) fn find(&self) -> Option<Held<'a>> {
-        let or_last = self.line.match_bits(self.fingerprint) | 1 << (WIDTH - 1);
-        let index = or_last.trailing_zeros() as usize;
-        self.line.slot(index).held_by(self.fingerprint)
+        self.line.find(self.fingerprint)
     }
 }
 
@@ -176,6 +181,26 @@ impl<'a> Home<'a> {
     pub(crate) fn prefetch(&self) {
         self.lines.iter().for_each(|line| line.prefetch());
     }
+
+    /// A bucket that did not fit in its front line is nearly always in one of these.
+    #[inline(always)]
+    fn backs(&self) -> [&'a Line; 2] {
+        [self.lines[0], self.lines[2]]
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_backs(&self) {
+        self.backs().iter().for_each(|line| line.prefetch());
+    }
+
+    /// [`find`](Self::find), which seldom waits for any line but the backs.
+    #[inline(always)]
+    pub(crate) fn find_from_backs(&self) -> Option<Held<'a>> {
+        let [first, second] = self.backs();
+        let is_second = second.match_bits(self.fingerprint) != 0;
+        let line = std::hint::select_unpredictable(is_second, second, first);
+        line.find(self.fingerprint).or_else(|| self.find())
+    }
 }
 
 /// The high bits of an id choose the shard, and the first group within it.
@@ -207,7 +232,10 @@ mod tests {
         let left = |id: u64, action| {
             let (key_hash, now_ns) = (id ^ era.tag, table.timer.now_ns());
             let in_full = || table.apply(&Target::new(key_hash, &era), action, now_ns);
-            let step = table.try_elsewhere(key_hash, &era, action);
+            let step = match action {
+                Action::Check { cost } => table.try_elsewhere(key_hash, &era, cost),
+                _ => None,
+            };
             step.unwrap_or_else(in_full).decision(&limit).remaining
         };
         for round in 1..=2 {

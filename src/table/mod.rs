@@ -101,17 +101,17 @@ impl<'a> Table<'a> {
         Home::of(self.lines, id)
     }
 
-    /// One try for a bucket that was not in its front line, and may be new. `None` means that it
-    /// needs [`apply`](Self::apply) or [`apply_under`](Self::apply_under).
+    /// One try at a check whose bucket was not in its front line, and may be new. `None` means
+    /// that it needs [`apply`](Self::apply) or [`apply_under`](Self::apply_under).
     #[inline(always)]
-    pub(crate) fn try_elsewhere(&self, key_hash: u64, era: &Era, action: Action) -> Option<Step> {
-        let target = Target::new(key_hash, era);
+    pub(crate) fn try_elsewhere(&self, key_hash: u64, era: &Era, cost: u64) -> Option<Step> {
+        let (target, action) = (Target::new(key_hash, era), Action::Check { cost });
         let home = self.home(target.id);
+        let now_ns = self.timer.recent_ns();
         match home.find() {
-            Some(held) => held.try_apply(era, action, self.timer),
-            None => Some(self.timer.recent_ns())
-                .filter(|&now_ns| now_ns >= era.carry_until_ns)
-                .and_then(|now_ns| self.insert(&home, &target, action, now_ns)),
+            Some(held) => held.try_apply(era, action, self.timer, Some(era.limit.tick_at(now_ns))),
+            None if now_ns < era.carry_until_ns => None,
+            None => self.insert(&home, &target, action, now_ns),
         }
     }
 
@@ -291,9 +291,15 @@ impl<'a> Table<'a> {
 impl Held<'_> {
     /// The common case of [`Table::apply_under`]: one try at a bucket that inherits nothing more.
     #[inline(always)]
-    pub(crate) fn try_apply(&self, era: &Era, action: Action, timer: &Timer) -> Option<Step> {
-        try_apply(self, &era.limit, action, timer, |full_at, time| {
-            time.ms * NS_PER_MS < era.carry_until_ns && full_at < era.carried_from
+    pub(crate) fn try_apply(
+        &self,
+        era: &Era,
+        action: Action,
+        timer: &Timer,
+        early: Option<u64>,
+    ) -> Option<Step> {
+        try_apply(self, &era.limit, action, timer, early, |full_at, now| {
+            full_at < era.carried_from && era.limit.split(now).0 * NS_PER_MS < era.carry_until_ns
         })
     }
 }

@@ -171,12 +171,11 @@ pub unsafe extern "C" fn spile_limiter_start_each(
         let answers = outputs(decisions, count, SPILE_MAX_BATCH, spile_decision::DENIED);
         let (handle, answers) = (output(pending, null_mut())?, answers?);
         let (limiter, mailbox) = (spile_limiter::get(limiter)?, spile_queue::get(queue)?);
-        let operations = array(operations, count, SPILE_MAX_BATCH)?
-            .iter()
-            .map(|each| each.get());
+        let operations = array(operations, count, SPILE_MAX_BATCH)?;
         if !limiter.is_remote() {
             return apply_batch(limiter, operations, answers);
         }
+        let operations = operations.iter().map(|each| each.get());
         let mut decisions = vec![Decision::REFUSED; count];
         match limiter.start_each(&operations.collect::<Result<Vec<_>, _>>()?, &mut decisions) {
             None => copy_out(&decisions, answers),

@@ -38,6 +38,7 @@ const EMPTY: Scenario = Scenario {
     preemptions: [3; 2],
     is_crowded: false,
     is_shared: false,
+    reads_clock_late: false,
 };
 
 /// A is one token short, and there is room for others.
@@ -134,6 +135,11 @@ impl Scenario {
         self
     }
 
+    const fn late_clock(mut self) -> Self {
+        self.reads_clock_late = true;
+        self
+    }
+
     const fn crowded(mut self) -> Self {
         self.is_crowded = true;
         self
@@ -207,6 +213,7 @@ races! {
 
     stale_clock_and_a_later_debit: run(SHORT.burst(3), [check(A)], [Time(5), check(A)]);
     stale_clock_in_front: run(SHORT.burst(3).in_front(), [check(A)], [Time(5), check(A)]);
+    late_clock_in_front: run(SHORT.burst(3).in_front().late_clock(), [check(A)], [Time(5), check(A)]);
     stale_clock_and_a_later_reset:
         run(SHORT, [check(A)], [check(A), Time(5), check(A), check(A), reset(A), check(A), check(A)]);
     stale_clock_and_a_reclaimed_bucket: run(

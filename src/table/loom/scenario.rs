@@ -39,6 +39,8 @@ pub(super) struct Scenario {
     pub(super) is_crowded: bool,
     /// Whether the limit changes as it does on a table that other processes use too.
     pub(super) is_shared: bool,
+    /// Whether a check reads the clock after its bucket, as it does after a denial.
+    pub(super) reads_clock_late: bool,
 }
 
 impl Scenario {

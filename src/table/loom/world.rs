@@ -43,6 +43,7 @@ pub(super) struct World {
     lines: [Line; 4],
     timer: Timer,
     is_shared: bool,
+    reads_clock_late: bool,
     first: Lineage,
     second: std::sync::OnceLock<Lineage>,
     /// Publishes `second`. `others` has the model of how a limiter does that.
@@ -67,6 +68,7 @@ impl World {
             }),
             timer: Timer::new(Clock::Manual, 0),
             is_shared: scenario.is_shared,
+            reads_clock_late: scenario.reads_clock_late,
             first: Lineage::new(one_a_second(scenario.burst)),
             second: std::sync::OnceLock::new(),
             has_changed: (calls.chain(scenario.before).any(changes)).then(|| AtomicU64::new(0)),
@@ -106,9 +108,11 @@ impl World {
     fn apply(&self, key: Key, lineage: &Lineage, action: Action) -> Step {
         let (table, era, key_hash) = (self.table(), lineage.current(), self.key_hash(key));
         let target = Target::new(key_hash, era);
-        let quick = match Front::of(&self.lines, target.id).find() {
-            Some(held) => held.try_apply(era, action, &self.timer),
-            None => table.try_elsewhere(key_hash, era, action),
+        let early = (!self.reads_clock_late).then(|| self.timer.recent_tick(&era.limit));
+        let quick = match (Front::of(&self.lines, target.id).find(), action) {
+            (Some(held), _) => held.try_apply(era, action, &self.timer, early),
+            (None, Action::Check { cost }) => table.try_elsewhere(key_hash, era, cost),
+            (None, _) => None,
         };
         quick.unwrap_or_else(|| match self.timer.recent_ns() {
             now_ns if now_ns < era.carry_until_ns => {
