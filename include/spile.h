@@ -63,6 +63,11 @@
 // Make the bucket full.
 #define SPILE_ACTION_RESET 6
 
+// Give back `tokens` that were taken for a request which then did not go ahead, less the refill
+// since, so that no more is admitted than if they had never been taken. `max_wait_ns` holds what
+// spile_limiter_now_ns said before they were taken.
+#define SPILE_ACTION_UNDO 7
+
 // The kernel's monotonic clock.
 #define SPILE_CLOCK_PRECISE 0
 
@@ -328,7 +333,7 @@ typedef struct spile_operation {
   uint64_t tokens;
   // NULL for the limiter's own.
   const struct spile_limit *limit;
-  // For SPILE_ACTION_RESERVE.
+  // For SPILE_ACTION_RESERVE and SPILE_ACTION_UNDO.
   uint64_t max_wait_ns;
   // A SPILE_ACTION value.
   uint32_t action;
@@ -710,6 +715,9 @@ spile_status spile_limiter_inherit(const struct spile_limiter *limiter,
 spile_status spile_limiter_set_time(const struct spile_limiter *limiter,
                                     uint64_t ns,
                                     struct spile_error *error);
+
+// The time on the limiter's clock, for SPILE_ACTION_UNDO. Its origin is arbitrary. NULL gives 0.
+uint64_t spile_limiter_now_ns(const struct spile_limiter *limiter);
 
 // Whether the store is on another host, so that a call can block for up to the timeout.
 bool spile_limiter_is_remote(const struct spile_limiter *limiter);

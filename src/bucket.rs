@@ -5,7 +5,7 @@
 //! Zero, like any tick that has passed, is a full bucket.
 
 use crate::decision::NEVER;
-use crate::{Action, Decision, Limit};
+use crate::{Action, Decision, Limit, MAX_TIME_NS};
 
 /// What an action does to a bucket, and what it found there.
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +90,11 @@ pub(crate) fn step(limit: &Limit, action: Action, full_at: u64, now: u64) -> Ste
             give_back(tokens.saturating_mul(limit.ticks_per_token), full_at, now)
         }
         Action::Reset => give_back(u64::MAX, full_at, now),
+        Action::Undo { tokens, since_ns } => {
+            let refill = now.saturating_sub(limit.tick_at(since_ns.min(MAX_TIME_NS)));
+            let ticks = tokens.saturating_mul(limit.ticks_per_token);
+            give_back(ticks.saturating_sub(refill), full_at, now)
+        }
     }
 }
 

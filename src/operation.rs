@@ -7,7 +7,8 @@ pub const MAX_KEY_LEN: usize = 65_536;
 /// The most buckets that one all-or-nothing call takes from. More are denied for good.
 pub const MAX_ALL_OR_NOTHING: usize = 64;
 
-/// What to do with a bucket. Each has a method of the same name on [`Limiter`](crate::Limiter).
+/// What to do with a bucket. All but `Undo` have a method of the same name on
+/// [`Limiter`](crate::Limiter).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the variants' docs cover their fields")]
 pub enum Action {
@@ -25,6 +26,10 @@ pub enum Action {
     Refund { tokens: u64 },
     /// Make the bucket full.
     Reset,
+    /// Give back `tokens` that were taken for a request which then did not go ahead, less the
+    /// refill since `since_ns`, so that no more is admitted than if they had never been taken.
+    /// Read that from [`Limiter::now_ns`](crate::Limiter::now_ns) before taking them.
+    Undo { tokens: u64, since_ns: u64 },
 }
 
 impl Action {
@@ -47,7 +52,15 @@ impl Action {
 
     #[inline]
     pub(crate) fn gives_back(self) -> bool {
-        matches!(self, Self::Refund { .. } | Self::Reset)
+        matches!(self, Self::Refund { .. } | Self::Reset | Self::Undo { .. })
+    }
+
+    /// The same action for a clock that reads `to_ns` when this one's reads `from_ns`.
+    pub(crate) fn on_clock(mut self, from_ns: u64, to_ns: u64) -> Self {
+        if let Self::Undo { since_ns, .. } = &mut self {
+            *since_ns = since_ns.saturating_add(to_ns).saturating_sub(from_ns);
+        }
+        self
     }
 
     #[inline]

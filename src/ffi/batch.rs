@@ -40,7 +40,7 @@ pub struct spile_operation {
     pub tokens: u64,
     /// NULL for the limiter's own.
     pub limit: *const spile_limit,
-    /// For SPILE_ACTION_RESERVE.
+    /// For SPILE_ACTION_RESERVE and SPILE_ACTION_UNDO.
     pub max_wait_ns: u64,
     /// A SPILE_ACTION value.
     pub action: u32,

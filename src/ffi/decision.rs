@@ -20,6 +20,10 @@ pub const SPILE_ACTION_CHARGE: u32 = 4;
 pub const SPILE_ACTION_REFUND: u32 = 5;
 /// Make the bucket full.
 pub const SPILE_ACTION_RESET: u32 = 6;
+/// Give back `tokens` that were taken for a request which then did not go ahead, less the refill
+/// since, so that no more is admitted than if they had never been taken. `max_wait_ns` holds what
+/// spile_limiter_now_ns said before they were taken.
+pub const SPILE_ACTION_UNDO: u32 = 7;
 
 /// The answer to an operation.
 #[repr(C)]
@@ -81,6 +85,10 @@ pub(crate) fn action_of(action: u32, tokens: u64, max_wait_ns: u64) -> Result<Ac
         SPILE_ACTION_CHARGE => Action::Charge { tokens },
         SPILE_ACTION_REFUND => Action::Refund { tokens },
         SPILE_ACTION_RESET => Action::Reset,
+        SPILE_ACTION_UNDO => Action::Undo {
+            tokens,
+            since_ns: max_wait_ns,
+        },
         _ => return Err(Failure::Status(SPILE_ERROR_ARGUMENT)),
     })
 }

@@ -116,6 +116,12 @@ pub unsafe extern "C" fn spile_limiter_set_time(
     guard_with(error, || Ok(spile_limiter::get(limiter)?.set_time(ns)?))
 }
 
+/// The time on the limiter's clock, for SPILE_ACTION_UNDO. Its origin is arbitrary. NULL gives 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spile_limiter_now_ns(limiter: *const spile_limiter) -> u64 {
+    spile_limiter::get(limiter).map_or(0, Limiter::now_ns)
+}
+
 /// Whether the store is on another host, so that a call can block for up to the timeout.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_limiter_is_remote(limiter: *const spile_limiter) -> bool {

@@ -193,6 +193,12 @@ impl Limiter {
         self.region.timer.set(ns)
     }
 
+    /// The time on the limiter's clock, for [`Action::Undo`]. Its origin is arbitrary.
+    pub fn now_ns(&self) -> u64 {
+        // The exact time could be later than the reading that a check then takes its tokens at.
+        self.region.timer.recent_ns()
+    }
+
     /// Whether the store is on another host, so that a call can block for up to the timeout.
     pub fn is_remote(&self) -> bool {
         self.remote.is_some()

@@ -2,6 +2,7 @@
 //!
 //! The earlier limits' buckets are read first, in a round trip of their own. A lineage's times are
 //! on this host's clock, so what is read is moved to that clock, and the result is moved back.
+//! An undo's time is moved to the store's clock in the same way.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -12,7 +13,7 @@ use super::request::{BucketKey, Change, Update};
 use super::{Reply, Request};
 use crate::bucket::step;
 use crate::lineage::Start;
-use crate::{Action, Limit, Lineage};
+use crate::{Limit, Lineage};
 
 /// The buckets that were read, as the batch's requests so far will have left them.
 #[derive(Default)]
@@ -99,8 +100,13 @@ impl Carry {
             // Early, so that a refund just after the change is not taken for a leftover.
             unless_from: to_store(start.unless_from, latest_ns),
         });
-        // As on a table, what was given back must not be inherited again.
-        if let Change::Act(action @ (Action::Refund { .. } | Action::Reset)) = update.change {
+        if let Change::Act(action) = update.change
+            && action.gives_back()
+        {
+            // Early too, so that an undo misses none of the refill.
+            let action = action.on_clock(latest_ns, reply.found[0].now_ns);
+            update.change = Change::Act(action);
+            // As on a table, what was given back must not be inherited again.
             let stored = forecast.values[&own];
             let full_at = update.start.map_or(stored, |start| start.raise(stored));
             let now = update.limit.tick_at(reply.found[0].now_ns);

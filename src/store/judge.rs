@@ -61,7 +61,11 @@ impl<'a> Judge<'a> {
             *decision = match (!question.is_refused).then(&mut next_answer) {
                 None => Decision::REFUSED,
                 Some(Ok((reply, came))) => {
-                    let step = reply.found[0].step(&question.era.limit, question.action);
+                    let found = reply.found[0];
+                    let action = question
+                        .action
+                        .on_clock(self.began.time_at(came), found.now_ns);
+                    let step = found.step(&question.era.limit, action);
                     if !question.action.is_peek() {
                         self.mirror(question, &step, came);
                         self.remember(question, &step, came);

@@ -51,7 +51,7 @@ impl Question {
     }
 
     pub(super) fn gives_back(&self) -> bool {
-        matches!(self.action, Action::Refund { .. } | Action::Reset)
+        self.action.gives_back()
     }
 
     pub(super) fn can_be_denied(&self) -> bool {

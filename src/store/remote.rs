@@ -18,7 +18,7 @@ use super::{BucketKey, Request, Store, StoreError};
 use crate::bucket::step;
 use crate::lineage::Era;
 use crate::table::joint::sum_duplicates;
-use crate::{Action, Decision, Error, ErrorKind, Limiter, OnStoreError, Operation};
+use crate::{Action, Decision, Error, ErrorKind, Limiter, Lineage, OnStoreError, Operation};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
@@ -211,7 +211,7 @@ impl Remote {
                 });
             }
             let last = jobs.len() - 1;
-            self.add_update(&mut jobs[last], question, operation.key, began);
+            self.add_update(limiter, &mut jobs[last], question, operation.key, began);
         }
         let call = session.and_then(|session| session.dispatcher.send(jobs, may_block));
         let pending = Pending::new(mode, decisions[..known].to_vec(), questions, began, call);
@@ -222,21 +222,35 @@ impl Remote {
         }
     }
 
-    fn add_update(&self, job: &mut Job, question: &Question, key: &[u8], began: Moment) {
+    fn add_update(
+        &self,
+        limiter: &Limiter,
+        job: &mut Job,
+        question: &Question,
+        key: &[u8],
+        began: Moment,
+    ) {
         let bucket_key = |era: &Era| self.bucket_key(key, era, began.is_manual);
-        if let Some(lineage) = &question.lineage {
+        let (era, mut action) = (&question.era, question.action);
+        let mut lineage = question.lineage.as_deref().cloned();
+        if matches!(action, Action::Undo { .. }) {
+            // It needs the server's clock, which a carry reads even if it has no sources.
+            lineage.get_or_insert_with(|| Lineage::new(era.limit));
+            // A stall between the two readings in `began` must count as time gone by.
+            action = action.on_clock(limiter.region.timer.now_ns(), began.now_ns);
+        }
+        if let Some(lineage) = lineage {
             job.carries.push(Carry {
                 position: job.request.updates.len(),
-                lineage: (**lineage).clone(),
                 sources: lineage.sources(began.now_ns).map(bucket_key).collect(),
+                lineage,
                 began,
             });
         }
-        let Question { era, action, .. } = question;
         let update = Update {
             key: bucket_key(era),
             limit: era.limit,
-            change: Change::Act(*action),
+            change: Change::Act(action),
             start: None,
         };
         job.request.updates.push(update);

@@ -138,6 +138,23 @@ fn check_all_takes_everything_or_nothing() {
 }
 
 #[test]
+fn an_undo_gives_back_the_cost_less_the_refill_since() {
+    // How long 3 tokens are held, and how long the bucket then takes to fill.
+    for (held_ms, short_ms) in [(0, 5000), (1, 5000), (2500, 5000), (4000, 4000)] {
+        let limiter = manual(limit("1/s", 8));
+        let since_ns = limiter.now_ns();
+        assert!(limiter.check("key", 3).allowed() && limiter.check("key", 5).allowed());
+        limiter.set_time(held_ms * SECOND_NS / 1000).unwrap();
+        let undo = |tokens, since_ns| {
+            let action = Action::Undo { tokens, since_ns };
+            limiter.apply(Operation::new("key", action)).reset_after()
+        };
+        assert_eq!(undo(3, since_ns), Duration::from_millis(short_ms));
+        assert_eq!(undo(u64::MAX, u64::MAX), Duration::ZERO);
+    }
+}
+
+#[test]
 fn check_all_refuses_too_many_buckets() {
     let own = limit("1/s", 1000);
     let limiter = manual(own);

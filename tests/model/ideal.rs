@@ -102,6 +102,7 @@ impl Ideal {
                 (self.spent, self.inherited) = (Exact::zero(), Exact::zero());
                 0
             }
+            Action::Undo { .. } => unreachable!("no walk draws one"),
         };
         self.require(decision.taken() == taken, "taken")?;
         self.spent += exact(taken);

@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 use std::thread;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use fastrand::Rng;
 use spile::{
@@ -43,7 +43,7 @@ fn any_limit(rng: &mut Rng) -> Limit {
     }
 }
 
-fn any_action(rng: &mut Rng, limit: &Limit, is_joint: bool) -> Action {
+fn any_action(rng: &mut Rng, limit: &Limit, now_ns: u64, is_joint: bool) -> Action {
     let burst = u64::from(limit.burst());
     let amount = match rng.u8(..40) {
         0 => any_size(rng, u64::MAX),
@@ -54,7 +54,7 @@ fn any_action(rng: &mut Rng, limit: &Limit, is_joint: bool) -> Action {
         0 if !is_joint => u64::MAX,
         _ => rng.u64(..=limit.refill_time().as_nanos() as u64),
     };
-    match rng.u8(..if is_joint { 7 } else { 14 }) {
+    match rng.u8(..if is_joint { 7 } else { 16 }) {
         0..5 => Action::Check { cost: amount },
         5..7 => Action::Reserve {
             cost: amount,
@@ -64,6 +64,13 @@ fn any_action(rng: &mut Rng, limit: &Limit, is_joint: bool) -> Action {
         8..10 => Action::TakeUpTo { tokens: amount },
         10 => Action::Charge { tokens: amount },
         11..13 => Action::Refund { tokens: amount },
+        13..15 => Action::Undo {
+            tokens: amount,
+            since_ns: match max_wait_ns {
+                u64::MAX => rng.u64(..),
+                ago_ns => now_ns.saturating_sub(any_size(rng, ago_ns)),
+            },
+        },
         _ => Action::Reset,
     }
 }
@@ -100,9 +107,12 @@ fn compare_on_random_traffic(choose_store: impl Fn(Builder) -> Builder, seed: u6
             .map(|_| {
                 let key = rng.choice(["", "a", "{b}"]).unwrap();
                 match rng.u8(..4) {
-                    0 => Operation::new(key, any_action(rng, &per_call, is_joint))
+                    0 => Operation::new(key, any_action(rng, &per_call, table.now_ns(), is_joint))
                         .with_limit(&per_call),
-                    _ => Operation::new(key, any_action(rng, &table.limit(), is_joint)),
+                    _ => Operation::new(
+                        key,
+                        any_action(rng, &table.limit(), table.now_ns(), is_joint),
+                    ),
                 }
             })
             .collect();
@@ -173,6 +183,26 @@ fn a_retry_after_exactly_the_stated_time_passes() {
             assert!(limiter.allow("key"));
         }
     }
+}
+
+#[test]
+fn an_undo_counts_the_refill_on_the_servers_clock() {
+    let (server, hour) = (Server::start(), Duration::from_secs(3600));
+    let (limiter, began) = (open(&server.url(), 5), Instant::now());
+    let since_ns = limiter.now_ns();
+    assert!(limiter.allow("key"));
+    thread::sleep(Duration::from_millis(100));
+    let others_began = Instant::now();
+    assert!(limiter.allow("key"));
+    let undo = Action::Undo {
+        tokens: 1,
+        since_ns,
+    };
+    limiter.apply(Operation::new("key", undo));
+    // The second token alone would leave it this short. Each round trip can add to that.
+    let short = limiter.peek("key", 0).reset_after();
+    let expected = hour - others_began.elapsed()..hour + began.elapsed();
+    assert!(expected.contains(&short), "{short:?}");
 }
 
 #[test]

@@ -14,6 +14,8 @@ typedef struct {
     ngx_http_spile_terms_t *terms;
     ngx_str_t key;
     bool key_is_address;
+    // The zone's clock before it was taken from, if a later zone could refuse.
+    uint64_t taking_ns;
 } claim_t;
 
 struct ngx_http_spile_claims_s {
@@ -142,11 +144,15 @@ ask(ngx_http_spile_ctx_t *ctx, claim_t *claim, spile_outcome *outcome)
         ctx->pending = NULL;
         return spile_limiter_finish(zone->limiter, pending, &outcome->decision, 1, NULL);
     }
+    if (ctx->claims->step == TAKING && ctx->claims->done + 1 < ctx->claims->count) {
+        claim->taking_ns = spile_limiter_now_ns(zone->limiter);
+    }
     if (ctx->claims->step == LOOKING) {
         operation.action = SPILE_ACTION_PEEK;
     } else if (ctx->claims->step == GIVING_BACK) {
-        operation.action = SPILE_ACTION_REFUND;
-        // A refund may reach Redis, which never gave what was granted in an outage.
+        operation.action = SPILE_ACTION_UNDO;
+        operation.max_wait_ns = claim->taking_ns;
+        // This may reach Redis, which never gave what was granted in an outage.
         operation.tokens = outcome->decision.degraded ? 0 : outcome->decision.taken;
     } else if (claim->use->max_wait_ns > 0) {
         operation.action = SPILE_ACTION_RESERVE;

@@ -153,11 +153,12 @@ def test_several_zones_are_all_or_nothing(nginx, request, both, on_redis):
         f"""spile_zone small rate=1/day burst=50 {store if "small" in on_redis else ""};
         spile_zone large rate=1/day burst=70 {store if "large" in on_redis else ""};""",
         f"""location /both {{ {both} empty_gif; }}
-        location /large {{ spile large; empty_gif; }}""",
+        location /large {{ spile large cost=70; empty_gif; }}""",
     )
     assert nginx.remaining("/both") == 49
     assert flood(nginx, ["/both"], each=10) == {("/both", 200): 49, ("/both", 429): 111}
-    assert nginx.remaining("/large") == 19
+    # Each lost race costs a moment's refill, which `remaining` could round to a whole token.
+    assert round(int(nginx.request("/large").headers["Retry-After"]) / 86400) == 50
 
 
 @pytest.mark.parametrize("order", ["a b c", "b c a", "c a b"])

@@ -7,7 +7,7 @@ use redis::{Cmd, Value};
 use crate::limit::{END_OF_TIME_MS, NS_PER_MS};
 use crate::store::request::{Change, Found, MANUAL_CLOCK_GRACE, Update};
 use crate::store::{BucketKey, Reply, Request};
-use crate::{Action, Limit};
+use crate::{Action, Limit, MAX_TIME_NS};
 
 const SOURCE: &str = include_str!("buckets.lua");
 /// Goes in every key. Change it with the stored value or the digest: hosts of two versions then
@@ -128,6 +128,12 @@ fn push_update(input: &mut Vec<u8>, update: &Update) {
         Change::Act(Action::Charge { tokens }) => (Kind::Charge, 0, ticks(tokens), 0),
         Change::Act(Action::Refund { tokens }) => (Kind::GiveBack, 0, ticks(tokens), u64::MAX),
         Change::Act(Action::Reset) => (Kind::Reset, 0, limit.burst_ticks(), 0),
+        Change::Act(Action::Undo { tokens, since_ns }) => {
+            let refilled_at = limit
+                .tick_at(since_ns.min(MAX_TIME_NS))
+                .saturating_add(ticks(tokens));
+            (Kind::GiveBack, 0, ticks(tokens), refilled_at)
+        }
         Change::Undo { cost, full_at } => (Kind::GiveBack, 0, ticks(cost), full_at),
         Change::Forget => (Kind::Forget, 0, 0, 0),
     };

@@ -34,7 +34,7 @@ impl Ideal {
             Action::Charge { tokens } => take(tokens, true),
             Action::Refund { tokens } => (self.short.saturating_sub(tokens), true),
             Action::Reset => (0, true),
-            Action::Reserve { .. } | Action::TakeUpTo { .. } => panic!("no race uses {action:?}"),
+            _ => panic!("no race uses {action:?}"),
         };
         (Self { short, ..self }, allowed)
     }

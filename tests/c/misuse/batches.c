@@ -58,7 +58,7 @@ TEST(one_bad_operation_fails_its_batch) {
     } faults[] = {
         {{.key = NULL, .key_len = 1}, SPILE_ERROR_NULL},
         {{.limit = &unset}, SPILE_ERROR_LIMIT},
-        {{.action = SPILE_ACTION_RESET + 1}, SPILE_ERROR_ARGUMENT},
+        {{.action = SPILE_ACTION_UNDO + 1}, SPILE_ERROR_ARGUMENT},
         {{.action = UINT32_MAX}, SPILE_ERROR_ARGUMENT},
         {{.reserved = 1}, SPILE_ERROR_ARGUMENT},
         {{.lineage = scratch(sizeof(spile_lineage), 0)}, SPILE_ERROR_LIMIT},
@@ -110,7 +110,7 @@ TEST(all_or_nothing_takes_only_checks_and_reservations_and_only_so_many) {
     EQUAL(denied_by, SPILE_NONE);
 
     spile_operation both[] = {GOOD, GOOD};
-    for (both[1].action = SPILE_ACTION_PEEK; both[1].action <= SPILE_ACTION_RESET;
+    for (both[1].action = SPILE_ACTION_PEEK; both[1].action <= SPILE_ACTION_UNDO;
          both[1].action++) {
         if (both[1].action != SPILE_ACTION_RESERVE) {
             REFUSES(ARGUMENT, spile_limiter_check_all(limiter, both, 2, &decision, NULL));

@@ -29,7 +29,7 @@
 // Lengths and counts that no call accepts, some of which wrap around when multiplied or cut.
 static const size_t ABSURD[] = {SIZE_MAX, SIZE_MAX / 2, SIZE_MAX / 2 + 1, SIZE_MAX / 8 + 2,
                                 ((size_t)1 << 48) + 1};
-static const uint32_t UNKNOWN_ENUMS[] = {7, 256, 65536, INT32_MAX, UINT32_MAX};
+static const uint32_t UNKNOWN_ENUMS[] = {8, 256, 65536, INT32_MAX, UINT32_MAX};
 static const size_t BAD_STRUCT_SIZES[] = {0, 1, 7, 9, 4104, SIZE_MAX - 7, SIZE_MAX};
 
 // `each` points to each element in turn.

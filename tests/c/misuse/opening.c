@@ -125,6 +125,7 @@ TEST(calls_on_a_whole_limiter_refuse_null_and_bad_values) {
     spile_error error;
     spile_limiter_free(NULL);
     CHECK(!spile_limiter_is_remote(NULL) && !spile_limiter_is_remote(limiter));
+    EQUAL(spile_limiter_now_ns(NULL), 0);
     FAILS(NULL, spile_limiter_set_limit(NULL, &limit));
     FAILS(NULL, spile_limiter_set_limit(limiter, NULL));
     FAILS(LIMIT, spile_limiter_set_limit(limiter, &(spile_limit){{0}}));
