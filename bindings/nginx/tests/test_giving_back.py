@@ -73,3 +73,13 @@ def test_a_token_that_has_refilled_is_not_given_a_second_time(nginx, race, store
         spent_at = time.monotonic()
         assert nginx.request("/held").status == 200
     assert nginx.request("/held").status == 429 or time.monotonic() - spent_at >= 1
+
+
+def test_a_token_from_an_outage_is_not_given_to_redis(nginx, race, redis):
+    redis.stop()
+    race.start(f"rate=1/day burst=1 store={redis.url}")
+    with race.holding():
+        redis.start()
+        # This host's table has lent its token, so only Redis can grant one.
+        wait_until(lambda: nginx.request("/held").status == 200)
+    assert round(int(nginx.request("/held").headers["Retry-After"]) / 86400) == 1
