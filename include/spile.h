@@ -507,8 +507,8 @@ typedef struct spile_verdict {
   uint16_t header_count;
   // The first this many bytes of `text` are the headers: name, NUL, value, NUL, and so on.
   uint16_t headers_len;
-  // For spile_policy_refund, which alone can read it. 0 if nothing was taken.
-  uint16_t taken;
+  // Zero.
+  uint16_t spare;
   // The body of a denial.
   struct spile_span body;
   // 0 if the request may go ahead, and SPILE_NEVER if waiting will not help.
@@ -517,10 +517,12 @@ typedef struct spile_verdict {
   uint64_t remaining;
   // The name of the rule that denied, or that would have, cut to 128 bytes.
   struct spile_span rule;
+  // For spile_policy_refund, which alone can read it. 0 if nothing was taken.
+  uint32_t taken;
   // From spile_respond: the position of the outcome that the headers describe.
   uint32_t outcome;
   // Zero.
-  uint32_t reserved[6];
+  uint32_t reserved[5];
   // Where the headers are in `text`.
   struct spile_response_header headers[SPILE_MAX_RESPONSE_HEADERS];
   // The bytes that the spans refer to.

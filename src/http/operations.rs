@@ -44,7 +44,7 @@ pub(super) struct Operations {
     pub warnings: u8,
     /// The host asked for a dry run.
     all_dry: bool,
-    seals: u16,
+    seals: u32,
 }
 
 impl Operations {
@@ -69,9 +69,9 @@ impl Operations {
         &self.keys[demand.key.clone()]
     }
 
-    /// Changes, but for one time in 4,096, when a reload gives the request other buckets or costs.
+    /// Changes, but for one time in 2²⁸, when a reload gives the request other buckets or costs.
     #[inline]
-    pub fn seal(&self) -> u16 {
+    pub fn seal(&self) -> u32 {
         self.seals % (1 << Taken::SEAL_BITS)
     }
 

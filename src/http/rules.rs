@@ -94,7 +94,7 @@ pub(super) struct Quota {
     pub keys_id: u64,
     /// A short hash of all that decides a request's bucket and cost here. The limit is left out,
     /// since spent tokens follow a change of it.
-    pub seal: u16,
+    pub seal: u32,
     pub limit: Limit,
     /// Tokens a second, written out once because floats are slow to format.
     pub rate_text: String,
@@ -174,7 +174,7 @@ impl Rules {
                 for quota in plans.chain([limit.quota]) {
                     let quota = &mut self.quotas[quota];
                     let text = format!("{:?}", (addressing, quota.id, quota.keys_id, terms));
-                    quota.seal = (stable_hash(&text) % (1 << Taken::SEAL_BITS)) as u16;
+                    quota.seal = (stable_hash(&text) % (1 << Taken::SEAL_BITS)) as u32;
                 }
             }
         }

@@ -23,7 +23,7 @@ pub(super) struct Shortcut {
     /// The first quota with an equal lineage, so that routes with one limit read one copy of it.
     lineage: u32,
     counter: RuleId,
-    seal: u16,
+    seal: u32,
 }
 
 impl Shortcut {

@@ -42,12 +42,12 @@ pub(crate) struct Taken {
     pub enforced: Giver,
     pub dry_run: Giver,
     /// The sum of the seals of the request's quotas, in the low [`SEAL_BITS`](Self::SEAL_BITS).
-    pub seal: u16,
+    pub seal: u32,
 }
 
 impl Taken {
     /// As many as fit beside the givers in a C verdict.
-    pub const SEAL_BITS: u32 = 12;
+    pub const SEAL_BITS: u32 = 28;
 }
 
 /// A rule's refusal.
@@ -81,7 +81,7 @@ pub(super) struct Judgement {
 impl Judgement {
     /// For a request that met one limit, an enforced one.
     #[inline(always)]
-    pub fn of_one(reported: Reported, seal: u16, client: Hop) -> Self {
+    pub fn of_one(reported: Reported, seal: u32, client: Hop) -> Self {
         let Reported { rule, decision, .. } = reported;
         Self {
             rule: Some(rule),

@@ -72,7 +72,7 @@ fn both_forms_of_request_reach_one_bucket() {
     assert!(!decide(&policy, &request).1.allowed);
     assert_eq!(
         unsafe {
-            spile_policy_refund_packed(policy.0, packed.as_ptr().cast(), packed.len(), taken.into())
+            spile_policy_refund_packed(policy.0, packed.as_ptr().cast(), packed.len(), taken)
         },
         SPILE_OK
     );

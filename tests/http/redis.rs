@@ -230,9 +230,7 @@ fn c_starts_a_decision_and_is_told_when_all_of_it_is_ready() {
     let mut pending = null_mut();
     server.stop();
     assert_eq!(
-        unsafe {
-            spile_policy_start_refund(policy.0, queue.0, 3, &request(), taken.into(), &mut pending)
-        },
+        unsafe { spile_policy_start_refund(policy.0, queue.0, 3, &request(), taken, &mut pending) },
         SPILE_OK
     );
     server.resume();

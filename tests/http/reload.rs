@@ -137,6 +137,36 @@ fn a_refund_after_a_reload_gives_back_no_more_than_was_taken() {
 }
 
 #[test]
+fn a_refund_tells_each_of_many_reloads_from_the_others() {
+    let costing = |cost| format!("[default]\nrate = '1000000/day'\ncost = {cost}");
+    let handle = c_support::open(&costing(1));
+    // SAFETY: a handle points to a policy.
+    let policy = unsafe { &*handle.0.cast::<Policy>() };
+    let packed = pack(0, 0, 0, &["GET", "/", "", PEER, "", ""]);
+    let mut receipts = Vec::new();
+    for cost in 1..=300 {
+        update(policy, &costing(cost));
+        let verdict = decide_packed(&handle, &packed).1;
+        let refund = |taken| {
+            // SAFETY: the header allows this call.
+            unsafe {
+                spile_policy_refund_packed(handle.0, packed.as_ptr().cast(), packed.len(), taken)
+            };
+            u64::from(
+                policy
+                    .peek(&policy.buckets(&["192.0.2.1"]).unwrap()[0])
+                    .remaining(),
+            )
+        };
+        for &earlier in &receipts {
+            assert_eq!(refund(earlier), verdict.remaining, "cost {cost}");
+        }
+        assert_eq!(refund(verdict.taken), verdict.remaining + cost);
+        receipts.push(verdict.taken);
+    }
+}
+
+#[test]
 fn a_request_gathered_before_a_reload_reaches_no_other_bucket() {
     let keyed_by = |name| format!("[default]\nrate = '10/day'\nkey = 'header:{name}'\n");
     let with_route = keyed_by("A") + "[[route]]\npath = '/b'\nrate = 1\nkey = 'header:B'";
@@ -151,7 +181,7 @@ fn a_request_gathered_before_a_reload_reaches_no_other_bucket() {
         policy.charge(&get("/"), 5);
         let version = policy.with_rules(|rules| rules.needs.version);
         let packed = pack(0, 0, version, &["GET", "/", "", PEER, "", "", "A", "k"]);
-        let taken = decide_packed(&handle, &packed).1.taken.into();
+        let taken = decide_packed(&handle, &packed).1.taken;
 
         update(policy, &toml);
         let (request, len) = (packed.as_ptr().cast(), packed.len());

@@ -54,8 +54,8 @@ pub struct spile_verdict {
     pub header_count: u16,
     /// The first this many bytes of `text` are the headers: name, NUL, value, NUL, and so on.
     pub headers_len: u16,
-    /// For spile_policy_refund, which alone can read it. 0 if nothing was taken.
-    pub taken: u16,
+    /// Zero.
+    pub spare: u16,
     /// The body of a denial.
     pub body: spile_span,
     /// 0 if the request may go ahead, and SPILE_NEVER if waiting will not help.
@@ -64,10 +64,12 @@ pub struct spile_verdict {
     pub remaining: u64,
     /// The name of the rule that denied, or that would have, cut to 128 bytes.
     pub rule: spile_span,
+    /// For spile_policy_refund, which alone can read it. 0 if nothing was taken.
+    pub taken: u32,
     /// From spile_respond: the position of the outcome that the headers describe.
     pub outcome: u32,
     /// Zero.
-    pub reserved: [u32; 6],
+    pub reserved: [u32; 5],
     /// Where the headers are in `text`.
     pub headers: [MaybeUninit<spile_response_header>; SPILE_MAX_RESPONSE_HEADERS],
     /// The bytes that the spans refer to.
@@ -138,8 +140,8 @@ impl spile_verdict {
 
 /// Two bits for each giver, and the seal above them.
 #[inline(always)]
-fn bits_of(taken: Taken) -> u16 {
-    match taken.enforced as u16 | (taken.dry_run as u16) << 2 {
+fn bits_of(taken: Taken) -> u32 {
+    match taken.enforced as u32 | (taken.dry_run as u32) << 2 {
         0 => 0,
         givers => givers | taken.seal << 4,
     }
@@ -148,8 +150,8 @@ fn bits_of(taken: Taken) -> u16 {
 pub(super) fn taken_of(bits: u32) -> Result<Taken, Failure> {
     let givers = [Giver::Nobody, Giver::Store, Giver::Fallback];
     let giver = |shift: u32| givers.get((bits >> shift & 3) as usize).copied();
-    match (giver(0), giver(2), u16::try_from(bits)) {
-        (Some(enforced), Some(dry_run), Ok(bits)) => Ok(Taken {
+    match (giver(0), giver(2)) {
+        (Some(enforced), Some(dry_run)) => Ok(Taken {
             enforced,
             dry_run,
             seal: bits >> 4,

@@ -29,14 +29,15 @@ class Verdict(Structure):
         ("status", c_uint16),
         ("_header_count", c_uint16),
         ("_headers_len", c_uint16),
-        ("_taken", c_uint16),
+        ("_spare", c_uint16),
         ("_body_offset", c_uint16),
         ("_body_len", c_uint16),
         ("_retry_after_ns", c_uint64),
         ("_remaining", c_uint64),
         ("_rule_offset", c_uint16),
         ("_rule_len", c_uint16),
-        ("_unused", c_uint32 * 23),
+        ("_taken", c_uint32),
+        ("_unused", c_uint32 * 22),
         ("_text", c_uint8 * 5504),
     )
     __slots__ = ("__dict__", "_policy", "_request")
