@@ -8,7 +8,12 @@ FUZZ_FLAGS := --cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-covera
 	-Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
 	-Cllvm-args=-sanitizer-coverage-trace-compares
 
-.PHONY: fuzz
+LINTS += lint-fuzz
+
+.PHONY: fuzz lint-fuzz
+
+lint-fuzz:
+	cargo clippy --locked --test fuzz -- -D warnings
 
 # Each parser keeps its corpus between runs, and a failing input is saved beside them.
 fuzz: packages

@@ -8,9 +8,9 @@ LINTS += lint-format lint-shell
 C_FOLDERS := benches bindings examples tests
 C_SOURCES = include/spile.hpp $(shell find $(C_FOLDERS) -name '*.[ch]' -o -name '*.[ch]pp')
 
-# `cargo fmt` does not reach these two programs.
+# `cargo fmt` does not reach this program.
 lint-format: packages
-	rustfmt --check --edition 2024 fuzz/main.rs tests/file/peer/main.rs
+	rustfmt --check --edition 2024 tests/file/peer/main.rs
 	clang-format --dry-run --Werror $(C_SOURCES)
 	test -z "$$(gofmt -d benches bindings tests | tee /dev/stderr)"
 
