@@ -28,11 +28,14 @@ class ThroughAsync:
         return lambda *args, **kwargs: asyncio.run(method(*args, **kwargs))
 
 
+def timeout_line(store):
+    return f'timeout = "{store["timeout"]}s"\n' if "timeout" in store else ""
+
+
 def policy_on(store, text):
     """A policy on the manual clock, in the store that the fixture of that name gave."""
-    timeout = f'timeout = "{store["timeout"]}s"\n' if "timeout" in store else ""
     options = {"store": store["store"], "capacity": store["capacity"], "clock": "manual"}
-    return spile.Policy.from_toml(timeout + text, **options)
+    return spile.Policy.from_toml(timeout_line(store) + text, **options)
 
 
 def memory_policy(text):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from gateways import Asgi, Wsgi
-from support import memory_policy, policy_on
+from support import memory_policy, policy_on, timeout_line
 
 import spile
 
@@ -74,7 +74,7 @@ def test_a_reload_can_change_which_headers_are_read(gateway, store):
     policy = policy_on(store, ONE)
     send = gateway(policy)
     assert send().status == 200
-    policy.update(('timeout = "60s"\n' if "timeout" in store else "") + ONE + 'key = "header:K"')
+    policy.update(timeout_line(store) + ONE + 'key = "header:K"')
     assert [send(headers=[("K", key)]).status for key in "aba"] == [200, 200, 429]
 
 
