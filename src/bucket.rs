@@ -37,6 +37,13 @@ impl Step {
         }
     }
 
+    /// The tick at which it took tokens, if it did.
+    #[inline(always)]
+    pub(crate) fn taken_at(&self) -> Option<u64> {
+        let full_at = self.write.filter(|_| self.taken > 0)?;
+        Some(full_at - self.short)
+    }
+
     /// A denial for want of a slot, which frees up in `wait_ns`.
     pub(crate) fn no_room(limit: &Limit, wait_ns: u64) -> Self {
         let wait = (limit.tick_at(wait_ns) + 1).min(limit.last_tick());
@@ -90,17 +97,31 @@ pub(crate) fn step(limit: &Limit, action: Action, full_at: u64, now: u64) -> Ste
             give_back(tokens.saturating_mul(limit.ticks_per_token), full_at, now)
         }
         Action::Reset => give_back(u64::MAX, full_at, now),
-        Action::Undo { tokens, since_ns } => {
-            let refill = now.saturating_sub(limit.tick_at(since_ns.min(MAX_TIME_NS)));
-            let ticks = tokens.saturating_mul(limit.ticks_per_token);
-            give_back(ticks.saturating_sub(refill), full_at, now)
-        }
+        Action::Undo { tokens, since_ns } => undo(
+            limit,
+            tokens,
+            limit.tick_at(since_ns.min(MAX_TIME_NS)),
+            full_at,
+            now,
+        ),
     }
+}
+
+/// Gives back `tokens` that were taken at the tick `since`, less the refill since then. Whatever
+/// else was given back meanwhile, the bucket may have been full, and that refill spent again.
+#[inline(always)]
+pub(crate) fn undo(limit: &Limit, tokens: u64, since: u64, full_at: u64, now: u64) -> Step {
+    let ticks = tokens.saturating_mul(limit.ticks_per_token);
+    give_back(
+        ticks.saturating_sub(now.saturating_sub(since)),
+        full_at,
+        now,
+    )
 }
 
 /// Never writes a tick before `now`: a check that stalled would then be granted a second time.
 #[inline(always)]
-pub(crate) fn give_back(ticks: u64, full_at: u64, now: u64) -> Step {
+fn give_back(ticks: u64, full_at: u64, now: u64) -> Step {
     let short = full_at.saturating_sub(now).saturating_sub(ticks);
     let write = Some(now + short).filter(|&earlier| earlier < full_at);
     Step {

@@ -14,6 +14,22 @@ use crate::hash::mix;
 /// How many limits are remembered, the current one included.
 pub(crate) const MAX_ERAS: usize = 8;
 
+/// [`Start::unless_from`] where every word was written with what is carried over in it.
+const EVERY_WORD: u64 = 1;
+/// The same where any word may be left from before the change.
+const NO_WORD: u64 = u64::MAX;
+
+/// Who else may have buckets under a limit that is coming into force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    /// Nobody.
+    None,
+    /// This limiter, which has used the limit before.
+    Earlier,
+    /// Other limiters and processes.
+    Others,
+}
+
 /// A limit, and the time from which it was in force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Era {
@@ -40,6 +56,11 @@ impl Era {
             carry_until_ns: 0,
             carried_from: 0,
         }
+    }
+
+    /// Whether the old limit's buckets can be forgotten once their debts have moved here.
+    pub(crate) fn replaces_sources(&self) -> bool {
+        matches!(self.carried_from, EVERY_WORD | NO_WORD)
     }
 
     pub(crate) fn to_words(self) -> [u64; Self::WORDS] {
@@ -120,26 +141,25 @@ impl Lineage {
 
     /// This lineage with `limit` in force from `now_ns`.
     ///
-    /// `alone` says that nobody else uses these buckets. They can then be told from those of an
-    /// earlier spell under the same limit. Otherwise they must be the ones that a process with no
-    /// history would use, and a key that has both keeps the larger debt.
-    pub(crate) fn then(&self, limit: Limit, now_ns: u64, alone: bool) -> Self {
+    /// Buckets that nobody else uses can be told from those of an earlier spell under the same
+    /// limit. Otherwise they must be the ones that a process with no history would use, and a key
+    /// that has both keeps the larger debt.
+    pub(crate) fn then(&self, limit: Limit, now_ns: u64, sharing: Sharing) -> Self {
         if limit == *self.limit() {
             return self.clone();
         }
         let came_back = self.eras.iter().any(|era| era.limit == limit);
-        let tag = if alone && came_back {
-            mix(self.current().tag.rotate_left(1) ^ limit.id)
-        } else {
-            limit.id
-        };
-        // A word may be left from that earlier spell, or from a limit given per call, so every
-        // word is raised to what is carried over. A shared store does that only where it must,
-        // because it would undo a reset made by a process that knows nothing of the old limit.
-        let carried_from = if alone || came_back {
-            u64::MAX
-        } else {
-            limit.tick_at(now_ns)
+        // A word that is left from an earlier spell, or from a limit given per call, is raised to
+        // what is carried over. A shared store does that only where it must, because it would undo
+        // a reset made by a process that knows nothing of the old limit.
+        let (tag, carried_from) = match (sharing, came_back) {
+            (Sharing::Others, false) => (limit.id, limit.tick_at(now_ns)),
+            (Sharing::Others, true) | (Sharing::Earlier, false) => (limit.id, NO_WORD),
+            (Sharing::None, false) => (limit.id, EVERY_WORD),
+            (_, true) => (
+                mix(self.current().tag.rotate_left(1) ^ limit.id),
+                EVERY_WORD,
+            ),
         };
         let carry_until_ns = now_ns + limit.ns_for(limit.burst_ticks());
         let era = Era {

@@ -200,6 +200,7 @@ impl Builder {
         let region = self.open_region(path.or(local_store))?;
         Ok(Limiter {
             own: Published::new(&Lineage::new(self.limit)),
+            used_limits: Default::default(),
             name_hash: mix(region.hasher.hash(self.name.as_bytes())),
             name: self.name,
             when_full: self.when_full,

@@ -77,6 +77,7 @@ impl Limiter {
     fn check_elsewhere(&self, key_hash: u64, cost: u64, terms: Terms<'_>) -> Decision {
         let (action, mut room) = (Action::Check { cost }, MaybeUninit::uninit());
         let era = self.era_in(terms, &mut room);
+        self.used_limits.note(era.tag);
         match self.table().try_elsewhere(key_hash, era, cost) {
             Some(step) => self.conclude(&step, era, action),
             None => self.apply_in_full(key_hash, (action, terms)),
@@ -102,6 +103,7 @@ impl Limiter {
         (action, terms): Ask<'_>,
     ) -> Decision {
         let table = self.table();
+        self.used_limits.note(era.tag);
         let now_ns = table.timer.recent_ns();
         let step = if now_ns < era.carry_until_ns {
             table.apply_under(key_hash, &self.lineage_under(terms, era), action, now_ns)
@@ -182,6 +184,7 @@ impl Limiter {
         for &Operation { key, action, terms } in operations {
             let (key_hash, era) = (self.key_hash(key), era_beside(terms, own));
             Front::of(table.lines, key_hash ^ era.tag).prefetch();
+            self.used_limits.note(era.tag);
             let target = if now_ns < era.carry_until_ns {
                 table.target(key_hash, &self.lineage_under(terms, &era), now_ns)
             } else {

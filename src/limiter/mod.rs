@@ -6,14 +6,17 @@ mod dispatch;
 mod lookahead;
 pub(crate) mod published;
 pub(crate) mod remote;
+mod used_limits;
 
 use std::time::Duration;
 
 pub use builder::Builder;
 use published::Published;
 use remote::Remote;
+use used_limits::UsedLimits;
 
 use crate::hash::KeyHasher;
+use crate::lineage::Sharing;
 use crate::metrics::Counter;
 use crate::region::Region;
 use crate::table::Table;
@@ -30,6 +33,7 @@ use crate::{Action, Decision, Error, JointDecision, Limit, Lineage, Operation, T
 /// [`MAX_KEY_LEN`](crate::MAX_KEY_LEN); a longer one is denied for good.
 pub struct Limiter {
     own: Published,
+    used_limits: UsedLimits,
     name_hash: u64,
     pub(crate) name: String,
     when_full: WhenFull,
@@ -170,8 +174,13 @@ impl Limiter {
     /// old one is short now, capped at the new burst.
     pub fn set_limit(&self, limit: Limit) {
         let alone = self.remote.is_none() && matches!(self.region.hasher, KeyHasher::Private(_));
+        let sharing = match (alone, self.used_limits.may_have(limit.id)) {
+            (false, _) => Sharing::Others,
+            (true, true) => Sharing::Earlier,
+            (true, false) => Sharing::None,
+        };
         self.own
-            .update(|lineage| lineage.then(limit, self.region.timer.now_ns(), alone));
+            .update(|lineage| lineage.then(limit, self.region.timer.now_ns(), sharing));
     }
 
     /// Carries spent tokens over from the limit of `earlier`, a limiter on the same store that this
@@ -184,7 +193,7 @@ impl Limiter {
     /// `lineage` with `limit` in force from now on.
     #[must_use]
     pub fn succeed(&self, lineage: &Lineage, limit: Limit) -> Lineage {
-        lineage.then(limit, self.region.timer.now_ns(), false)
+        lineage.then(limit, self.region.timer.now_ns(), Sharing::Others)
     }
 
     /// Moves the manual clock forward, as far as [`MAX_TIME_NS`](crate::MAX_TIME_NS). An earlier

@@ -34,11 +34,11 @@ pub(crate) enum Change {
     Act(Action),
     /// Leaves no word behind that could be carried over.
     Forget,
-    /// Gives back what has not refilled of `cost` tokens whose taking made the bucket full at `full_at`.
+    /// [`Action::Undo`] for tokens that were taken at the store's tick `since`.
     #[cfg(feature = "redis")]
     Undo {
         cost: u64,
-        full_at: u64,
+        since: u64,
     },
 }
 

@@ -6,7 +6,7 @@
 use arrayvec::ArrayVec;
 
 use super::{Front, Table, Target};
-use crate::bucket::{give_back, step};
+use crate::bucket::{step, undo};
 use crate::cell::{Cell, update};
 use crate::decision::NEVER;
 use crate::{Action, Decision, MAX_ALL_OR_NOTHING};
@@ -79,8 +79,8 @@ impl Table<'_> {
         if taken == demands.len() {
             return Some(());
         }
-        for ((.., full_at), (target, (cost, _))) in writes[..taken].iter().zip(demands) {
-            self.undo(target, *cost, *full_at, now_ns);
+        for (target, (cost, _)) in &demands[..taken] {
+            self.undo(target, *cost, target.limit.tick_at(now_ns), now_ns);
         }
         None
     }
@@ -133,8 +133,8 @@ impl Table<'_> {
             }
             let step = self.apply(target, Action::Reserve { cost, max_wait_ns }, now_ns);
             if !step.allowed {
-                for &(earlier, full_at) in &taken {
-                    self.undo(&demands[earlier].0, sums[earlier].1, full_at, now_ns);
+                for &(earlier, since) in &taken {
+                    self.undo(&demands[earlier].0, sums[earlier].1, since, now_ns);
                 }
                 for earlier in 0..index {
                     let (target, peek) = (&demands[earlier].0, Action::Peek { cost: 0 });
@@ -144,20 +144,13 @@ impl Table<'_> {
                 return Some(index);
             }
             decisions[index] = step.decision(&target.limit);
-            taken.extend(
-                step.write
-                    .filter(|_| cost > 0)
-                    .map(|full_at| (index, full_at)),
-            );
+            taken.extend(step.taken_at().map(|since| (index, since)));
         }
         None
     }
 
-    /// Gives back `cost` tokens whose taking made the bucket full at `full_at`. The part that has
-    /// refilled since is not given a second time.
-    fn undo(&self, target: &Target, cost: u64, full_at: u64, now_ns: u64) {
-        let ticks = cost * target.limit.ticks_per_token;
-        let judge = |stored, now| give_back(ticks.min(full_at.saturating_sub(now)), stored, now);
+    fn undo(&self, target: &Target, cost: u64, since: u64, now_ns: u64) {
+        let judge = |stored, now| undo(&target.limit, cost, since, stored, now);
         self.home(target.id)
             .held()
             .find_map(|held| update(&held, &target.limit, self.timer, now_ns, judge));

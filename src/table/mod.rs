@@ -229,8 +229,8 @@ impl<'a> Table<'a> {
             let sources = lineage.sources(now_ns);
             sources.for_each(|era| self.forget(key_hash ^ era.tag));
         };
-        if gives_back && lineage.current().carried_from == u64::MAX {
-            // A racing check would raise any word again, so the debt moves here first.
+        if gives_back && lineage.current().replaces_sources() {
+            // A racing check could raise the word again, so the debt moves here first.
             self.apply(&target, Action::Check { cost: 0 }, now_ns);
             forget_sources();
             target.start = None;

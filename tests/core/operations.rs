@@ -101,7 +101,6 @@ fn a_batch_spends_a_token_once_whenever_the_limit_changes() {
         let interrupt = || {
             readings.set(readings.get() + 1);
             if readings.get() == moment {
-                // A token that comes after the batch read the clock takes it off its quick path.
                 limiter.set_time(SECOND_NS).unwrap();
                 limiter.set_limit(limit("2/s", 1));
             }

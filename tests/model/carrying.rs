@@ -1,6 +1,6 @@
 //! Changes of limit, where slots change hands or two limits are in use at once.
 
-use spile::{Clock, Limit, Limiter, WhenFull};
+use spile::{Action, Clock, Decision, Limit, Limiter, Operation, WhenFull};
 
 use crate::common::limit;
 use crate::edges::manual;
@@ -64,6 +64,40 @@ fn a_limit_that_becomes_the_limiters_own_keeps_its_buckets() {
     assert!(limiter.check_with("key", 9, &plan).allowed());
     limiter.set_limit(plan);
     assert!(!limiter.check_with("key", 1, &plan).allowed());
+}
+
+#[test]
+fn a_bucket_left_from_a_limit_per_call_is_raised_to_what_is_carried_over() {
+    let plan = limit("2/min", 9);
+    let ways: [fn(&Limiter, Limit); 4] = [
+        |limiter, plan| assert!(limiter.check_with("key", 1, &plan).allowed()),
+        |limiter, plan| {
+            assert!(
+                limiter
+                    .check_all(&[("key", plan, 1), ("other", plan, 1)])
+                    .allowed()
+            )
+        },
+        |limiter, plan| {
+            let charge = Operation::new("key", Action::Charge { tokens: 1 });
+            limiter.apply_each(&[charge.with_limit(&plan)], &mut [Decision::default()]);
+        },
+        // Long enough ago that the limiter's lineage has forgotten it.
+        |limiter, plan| {
+            let own = limiter.limit();
+            limiter.set_limit(plan);
+            assert!(limiter.allow("key"));
+            (10..20).for_each(|burst| limiter.set_limit(limit("1/min", burst)));
+            limiter.set_limit(own);
+        },
+    ];
+    for take_one in ways {
+        let limiter = manual(limit("1/min", 5));
+        take_one(&limiter, plan);
+        assert_eq!(limiter.take_up_to("key", 5), 5);
+        limiter.set_limit(plan);
+        assert_eq!(limiter.take_up_to("key", 9), 4);
+    }
 }
 
 #[test]

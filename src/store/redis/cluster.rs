@@ -112,10 +112,10 @@ fn step(update: &Update, outcome: &Outcome) -> Option<Step> {
 }
 
 fn undo(update: &Update, outcome: &Outcome) -> Option<Change> {
-    let Step { taken, write, .. } = step(update, outcome)?;
+    let step = step(update, outcome)?;
     Some(Change::Undo {
-        cost: taken,
-        full_at: write?,
+        cost: step.taken,
+        since: step.taken_at()?,
     })
 }
 

@@ -115,6 +115,10 @@ fn push_update(input: &mut Vec<u8>, update: &Update) {
         let max_wait = limit.tick_at(max_wait_ns.min(END_OF_TIME_MS * NS_PER_MS));
         (Kind::Take, 0, ticks(cost), limit.burst_ticks() + max_wait)
     };
+    let undo = |tokens: u64, since: u64| {
+        let refilled_at = since.saturating_add(ticks(tokens));
+        (Kind::GiveBack, 0, ticks(tokens), refilled_at)
+    };
     let (kind, tokens, span, bound) = match update.change {
         Change::Act(Action::Peek { .. }) => (Kind::Read, 0, 0, 0),
         Change::Act(Action::Check { cost }) => take(cost, 0),
@@ -129,12 +133,9 @@ fn push_update(input: &mut Vec<u8>, update: &Update) {
         Change::Act(Action::Refund { tokens }) => (Kind::GiveBack, 0, ticks(tokens), u64::MAX),
         Change::Act(Action::Reset) => (Kind::Reset, 0, limit.burst_ticks(), 0),
         Change::Act(Action::Undo { tokens, since_ns }) => {
-            let refilled_at = limit
-                .tick_at(since_ns.min(MAX_TIME_NS))
-                .saturating_add(ticks(tokens));
-            (Kind::GiveBack, 0, ticks(tokens), refilled_at)
+            undo(tokens, limit.tick_at(since_ns.min(MAX_TIME_NS)))
         }
-        Change::Undo { cost, full_at } => (Kind::GiveBack, 0, ticks(cost), full_at),
+        Change::Undo { cost, since } => undo(cost, since),
         Change::Forget => (Kind::Forget, 0, 0, 0),
     };
     input.push(kind as u8);

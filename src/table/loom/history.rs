@@ -48,6 +48,8 @@ pub(super) struct History {
     pub(super) threads: Vec<Vec<Event>>,
     /// Tokens that a denied `check_all` may have held for a moment.
     pub(super) held: u64,
+    /// Calls of `check_all`. One that loses a race keeps what has refilled since it took.
+    pub(super) joint_calls: u64,
     /// There were more keys than slots, so one without a bucket may have been turned away.
     pub(super) crowded: bool,
     /// How short the bucket was found to be afterwards.
@@ -69,7 +71,8 @@ impl History {
 
     fn can_finish(&self, bucket: Ideal, threads: &[&[Event]]) -> bool {
         if threads.iter().all(|events| events.is_empty()) {
-            return bucket.short == self.short_at_end;
+            let kept = self.joint_calls.min(bucket.now);
+            return (bucket.short..=bucket.short + kept).contains(&self.short_at_end);
         }
         (0..threads.len()).any(|index| {
             let mut rest = threads.to_vec();

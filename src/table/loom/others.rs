@@ -8,7 +8,7 @@ use super::atomic::stopping_after;
 use super::explore::explore;
 use super::world::{SECOND_NS, one_a_second};
 use crate::limiter::published::Published;
-use crate::lineage::{Era, MAX_ERAS};
+use crate::lineage::{Era, MAX_ERAS, Sharing};
 use crate::{Bucket, Clock, Lineage};
 
 /// Two changes, so that the second overwrites the copy that a reader may still be in.
@@ -16,7 +16,11 @@ fn read_during_changes(preemptions: usize, writes: usize) {
     let mut lineages = vec![Lineage::new(one_a_second(1))];
     for burst in [2, 3] {
         let since_ns = u64::from(burst) * SECOND_NS;
-        lineages.push(lineages[lineages.len() - 1].then(one_a_second(burst), since_ns, true));
+        lineages.push(lineages[lineages.len() - 1].then(
+            one_a_second(burst),
+            since_ns,
+            Sharing::None,
+        ));
     }
     explore([preemptions; 2], move || {
         let published = Arc::new(Published::new(&lineages[0]));

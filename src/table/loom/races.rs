@@ -3,6 +3,7 @@
 use super::scenario::Call::{self, Both, One, SetLimit, Time};
 use super::scenario::{Key, Scenario};
 use crate::Action;
+use crate::lineage::Sharing;
 
 const A: Key = 0xa;
 const B: Key = 0xb;
@@ -37,7 +38,7 @@ const EMPTY: Scenario = Scenario {
     threads: &[],
     preemptions: [3; 2],
     is_crowded: false,
-    is_shared: false,
+    sharing: Sharing::Earlier,
     reads_clock_late: false,
 };
 
@@ -131,7 +132,12 @@ impl Scenario {
     }
 
     const fn shared(mut self) -> Self {
-        self.is_shared = true;
+        self.sharing = Sharing::Others;
+        self
+    }
+
+    const fn unshared(mut self) -> Self {
+        self.sharing = Sharing::None;
         self
     }
 
@@ -195,6 +201,11 @@ races! {
     check_all_against_refund: run(SHORT.preemptions(2), [Both(B, A)], [check(A), refund(B)]);
     check_all_against_refill:
         run(SHORT.preemptions(2), [Both(B, A)], [One(A, Action::Charge { tokens: 3 }), Time(1), check(B)]);
+    check_all_against_refund_and_refill: run(
+        IN_FRONTS.lighter(),
+        [Both(A, C)],
+        [One(C, Action::Charge { tokens: 3 }), refund(A), Time(1), check(A), check(A)]
+    );
 
     set_limit_against_debit: run(SHORT.preemptions(2), [SetLimit(3), check(A)], [check(A), check(A)]);
     set_limit_against_reclaim:
@@ -206,6 +217,10 @@ races! {
     two_on_a_shared_start: run(CARRIED.shared(), [check(A)], [check(A)]);
     shared_start_against_refund: run(CARRIED.shared(), [check(A)], [refund(A)]);
     shared_start_against_reset: run(CARRIED.shared().lighter(), [check(A)], [reset(A), check(B)]);
+    two_on_an_unshared_start: run(CARRIED.unshared(), [check(A)], [check(A)]);
+    unshared_start_against_reset: run(CARRIED.unshared(), [check(A)], [reset(A)]);
+    unshared_start_against_two_refunds: run(CARRIED.unshared().lighter(), [refund(A)], [refund(A)]);
+    unshared_start_against_check_all: run(CARRIED.unshared().lighter(), [Both(B, A)], [refund(A)]);
     carried_start_against_reclaim: run(CARRIED, [check(A)], [Time(2), check(B)]);
     carried_start_against_check_all: run(CARRIED.lighter(), [Both(B, A)], [check(A)]);
     carried_start_in_check_all_against_reset: run(CARRIED.lighter(), [Both(B, A)], [reset(A)]);

@@ -11,6 +11,7 @@ use super::explore::explore;
 use super::history::{History, Ideal};
 use super::world::{Entry, SLOTS, World};
 use crate::Action;
+use crate::lineage::Sharing;
 
 /// A bucket's id under the first limit. Its top bit chooses the group that it probes first.
 pub(super) type Key = u64;
@@ -37,8 +38,8 @@ pub(super) struct Scenario {
     pub(super) preemptions: [usize; 2],
     /// Whether a newcomer may be turned away although a slot is free by the end.
     pub(super) is_crowded: bool,
-    /// Whether the limit changes as it does on a table that other processes use too.
-    pub(super) is_shared: bool,
+    /// Who else may have buckets under a new limit.
+    pub(super) sharing: Sharing,
     /// Whether a check reads the clock after its bucket, as it does after a denial.
     pub(super) reads_clock_late: bool,
 }
@@ -117,6 +118,8 @@ impl Scenario {
             |log: &[Entry]| -> Vec<_> { log.iter().filter_map(|entry| entry.event(key)).collect() };
         let placed = self.slots.iter().flatten().find(|slot| slot.0 == key);
         let held = |entry: &&Entry| matches!(entry, Entry::Held(held) if *held == key);
+        let calls = self.threads.iter().copied().flatten();
+        let is_joint = |call: &&Call| matches!(**call, Call::Both(a, b) if a == key || b == key);
         History {
             start: Ideal {
                 now: 0,
@@ -126,6 +129,7 @@ impl Scenario {
             before: events(before),
             threads: logs.iter().map(|log| events(log)).collect(),
             held: logs.iter().flatten().filter(held).count() as u64,
+            joint_calls: calls.filter(is_joint).count() as u64,
             crowded: self.is_crowded || (was_full && self.keys().len() > SLOTS),
             short_at_end: world.short(key),
         }

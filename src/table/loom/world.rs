@@ -9,7 +9,7 @@ use super::history::Event;
 use super::scenario::{Call, Key, Scenario};
 use crate::bucket::Step;
 use crate::clock::Timer;
-use crate::lineage::Era;
+use crate::lineage::{Era, Sharing};
 use crate::table::slot::State;
 use crate::table::{Evictions, Front, Home, Line, Table, Target};
 use crate::{Action, Clock, Decision, Limit, Lineage, WhenFull};
@@ -42,7 +42,7 @@ pub(super) fn one_a_second(burst: u32) -> Limit {
 pub(super) struct World {
     lines: [Line; 4],
     timer: Timer,
-    is_shared: bool,
+    sharing: Sharing,
     reads_clock_late: bool,
     first: Lineage,
     second: std::sync::OnceLock<Lineage>,
@@ -67,7 +67,7 @@ impl World {
                 buckets: words(),
             }),
             timer: Timer::new(Clock::Manual, 0),
-            is_shared: scenario.is_shared,
+            sharing: scenario.sharing,
             reads_clock_late: scenario.reads_clock_late,
             first: Lineage::new(one_a_second(scenario.burst)),
             second: std::sync::OnceLock::new(),
@@ -134,9 +134,7 @@ impl World {
                 }
                 Call::SetLimit(burst) => {
                     let now_ns = self.timer.now_ns();
-                    let second = self
-                        .first
-                        .then(one_a_second(burst), now_ns, !self.is_shared);
+                    let second = self.first.then(one_a_second(burst), now_ns, self.sharing);
                     self.second.set(second).unwrap();
                     self.has_changed.as_ref().unwrap().store(1, Release);
                     log.push(Entry::ForAll(Event::Burst(burst.into())));
