@@ -3,6 +3,7 @@
 
 mod common;
 
+use std::hint::black_box;
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
@@ -24,11 +25,12 @@ const TIMED_CHECKS: usize = 500_000;
 fn main() {
     for (row, clients) in [("metrics-flood-one", 1), ("metrics-flood-many", 100_000)] {
         if is_wanted(row) {
-            let [with, without] = flood(clients);
+            let [with, without, floor] = flood(clients);
             let work =
                 format!("A sampled flood of denials on {THREADS} threads, clients: {clients}");
             let peer = Some(("spile without the sample", without));
             print_row(row, &work, with, peer, "ns", "0.91");
+            print_row(row, &format!("Floor: {work}"), floor, peer, "ns", "-");
         }
     }
     for (row, capacity, clients, rules) in [
@@ -80,13 +82,10 @@ fn address(client: u32) -> String {
     Ipv4Addr::from(client.wrapping_mul(0x9e37_79b1)).to_string()
 }
 
-fn mean(figures: Vec<f64>) -> f64 {
-    figures.iter().sum::<f64>() / figures.len() as f64
-}
-
-/// Nanoseconds for a denial and its record, with the sample and without. This is the least work
-/// that any host does for a denial, so the sample's share is at its largest.
-fn flood(clients: u32) -> [f64; 2] {
+/// Nanoseconds for a denial and its record: with the sample, without, and with only the reading of
+/// the clock that any sample of recent clients needs. This is the least work that any host does for
+/// a denial, so the sample's share is at its largest.
+fn flood(clients: u32) -> [f64; 3] {
     let limiter = drained(1_000_000, clients);
     fastrand::seed(1);
     // Drawn beforehand and read in order, since a server has each request's key at hand.
@@ -98,9 +97,13 @@ fn flood(clients: u32) -> [f64; 2] {
     // SAFETY: the limiter is alive, and the name has that length.
     let status = unsafe { spile_limiter_rule(handle(), c"api".as_ptr(), 3, &mut rule) };
     assert_eq!(status, SPILE_OK);
-    let deny = |keys: &[String], kind| {
+    let deny = |keys: &[String], kind, reads_clock| {
         for key in keys {
             assert!(!limiter.allow(key));
+            if reads_clock {
+                // SAFETY: given NULL, the call only returns the time.
+                black_box(unsafe { libc::time(ptr::null_mut()) });
+            }
             let (client, len) = (key.as_ptr().cast(), key.len());
             // SAFETY: as above.
             unsafe {
@@ -108,24 +111,28 @@ fn flood(clients: u32) -> [f64; 2] {
             };
         }
     };
-    let time = |kind| {
+    let time = |(kind, reads_clock)| {
         let start = Instant::now();
         thread::scope(|scope| {
             for keys in &keys_by_thread {
-                scope.spawn(move || deny(keys, kind));
+                scope.spawn(move || deny(keys, kind, reads_clock));
             }
         });
         start.elapsed().as_nanos() as f64 / DENIALS_PER_THREAD as f64
     };
     let figures = medians(|| {
-        let turns = (0..TURNS).map(|_| (time(SPILE_CLIENT_ADDRESS), time(SPILE_CLIENT_NONE)));
-        let (with, without) = turns.unzip();
-        [mean(with), mean(without)]
+        let contenders = [
+            (SPILE_CLIENT_ADDRESS, false),
+            (SPILE_CLIENT_NONE, false),
+            (SPILE_CLIENT_NONE, true),
+        ];
+        let turns = [(); TURNS].map(|()| contenders.map(time));
+        [0, 1, 2].map(|each| turns.iter().map(|turn| turn[each]).sum::<f64>() / TURNS as f64)
     });
     let metrics = Metrics::of(&[&limiter]);
     assert_eq!(
         metrics.limited as usize,
-        2 * RUNS * TURNS * THREADS * DENIALS_PER_THREAD
+        3 * RUNS * TURNS * THREADS * DENIALS_PER_THREAD
     );
     assert!(!metrics.clients.is_empty());
     figures

@@ -4,14 +4,15 @@ mod common;
 
 use std::hint::black_box;
 use std::mem::{MaybeUninit, zeroed};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Instant;
 
+use arc_swap::ArcSwap;
 use common::{is_wanted, medians, print_row};
 use spile::ffi::policy::decide::spile_policy_decide;
 use spile::ffi::policy::request::{spile_bytes, spile_request};
 use spile::http::{Header, Policy, Request, Rules};
-use spile::{Limit, Limiter};
+use spile::{Limit, Limiter, address};
 
 const PASS: usize = 400_000;
 /// No client runs out, and no bucket fills up again, while the benchmark runs.
@@ -120,23 +121,61 @@ fn plain_check(requests: &[Sent], burst: u32) -> impl Fn() -> f64 {
     }
 }
 
+/// The least that any policy does: hold its rules against a reload, parse the address, look the
+/// path up once, check and count. It knows where these paths end, and has no patterns, no second
+/// reading of the path, no proxies and no verdict.
+fn bare_policy(requests: &[Sent], routes: u32) -> impl Fn() -> f64 {
+    let limit = Limit::new("10/s".parse().unwrap(), 100_000_000).unwrap();
+    let limiter = Limiter::new(limit).unwrap();
+    let rule = |route| {
+        let prefix = format!("/api/{}", resource(route));
+        let counter = limiter.rule(&prefix);
+        (prefix.into_bytes(), (route, counter))
+    };
+    let rules = ArcSwap::from_pointee(ahash::AHashMap::from_iter((0..routes).map(rule)));
+    move || {
+        pass(requests, requests.len(), |sent| {
+            let (rules, path) = (rules.load(), sent.path.as_bytes());
+            let (route, counter) = rules[&path[..memchr::memrchr(b'/', path).unwrap()]];
+            let Some(IpAddr::V4(client)) = address::parse(sent.peer.as_bytes()) else {
+                return false;
+            };
+            let key = u64::from(route) << 32 | u64::from(client.to_bits());
+            limiter.record_allowed(counter);
+            black_box(&limiter.check(key.to_le_bytes(), 1)).allowed()
+        })
+    }
+}
+
 /// What a row found: our figure, the peer's name and figure, and their unit.
 struct Race {
     ours: f64,
     peer: (&'static str, f64),
     unit: &'static str,
+    /// The figure of [`bare_policy`], and its peer's.
+    floor: Option<[f64; 2]>,
 }
 
 /// In nanoseconds, after one round to warm up.
-fn race(ours: impl Fn() -> f64, peer: &'static str, theirs: impl Fn() -> f64) -> Race {
-    let round = || [ours(), theirs()];
+fn warm_medians<const N: usize>(round: impl Fn() -> [f64; N]) -> [f64; N] {
     round();
-    let [ours, theirs] = medians(round);
-    Race {
-        ours,
-        peer: (peer, theirs),
-        unit: "ns",
+    medians(round)
+}
+
+impl Race {
+    fn new(ours: f64, peer: &'static str, theirs: f64) -> Self {
+        Self {
+            ours,
+            peer: (peer, theirs),
+            unit: "ns",
+            floor: None,
+        }
     }
+}
+
+fn race(ours: impl Fn() -> f64, peer: &'static str, theirs: impl Fn() -> f64) -> Race {
+    let [ours, theirs] = warm_medians(|| [ours(), theirs()]);
+    Race::new(ours, peer, theirs)
 }
 
 fn beside_a_check(requests: &[Sent], allow: impl Fn(&Sent) -> bool) -> Race {
@@ -147,22 +186,57 @@ fn beside_a_check(requests: &[Sent], allow: impl Fn(&Sent) -> bool) -> Race {
     )
 }
 
-fn by_address(clients: u32, spell: fn(String) -> String) -> Race {
+fn by_address(clients: u32) -> Race {
+    let (policy, requests) = (
+        policy(100, GENEROUS, "ip", ""),
+        traffic(clients, 100, |path| path),
+    );
+    let ours = || {
+        pass(&requests, requests.len(), |sent| {
+            decide(&policy, &sent.request())
+        })
+    };
+    let (check, bare) = (
+        plain_check(&requests, 100_000_000),
+        bare_policy(&requests, 100),
+    );
+    let [ours, check, bare] = warm_medians(|| [ours(), check(), bare()]);
+    Race {
+        floor: Some([bare, check]),
+        ..Race::new(ours, "spile's own check", check)
+    }
+}
+
+fn respelt(spell: fn(String) -> String) -> Race {
     let policy = policy(100, GENEROUS, "ip", "");
-    beside_a_check(&traffic(clients, 100, spell), |sent| {
+    beside_a_check(&traffic(1000, 100, spell), |sent| {
         decide(&policy, &sent.request())
     })
 }
 
 fn beside_100_routes(routes: u32) -> Race {
-    let among = |routes| {
-        let (policy, requests) = (
+    fn among(requests: &[Sent], routes: u32) -> impl Fn() -> [f64; 2] {
+        let (policy, bare) = (
             policy(routes, GENEROUS, "ip", ""),
-            traffic(10_000, routes, |path| path),
+            bare_policy(requests, routes),
         );
-        move || pass(&requests, PASS, |sent| decide(&policy, &sent.request()))
-    };
-    race(among(routes), "100 routes", among(100))
+        move || {
+            [
+                pass(requests, PASS, |sent| decide(&policy, &sent.request())),
+                bare(),
+            ]
+        }
+    }
+    let requests = [routes, 100].map(|routes| traffic(10_000, routes, |path| path));
+    let (many, few) = (among(&requests[0], routes), among(&requests[1], 100));
+    let [many, few, bare_many, bare_few] = warm_medians(|| {
+        let ([many, bare_many], [few, bare_few]) = (many(), few());
+        [many, few, bare_many, bare_few]
+    });
+    Race {
+        floor: Some([bare_many, bare_few]),
+        ..Race::new(many, "100 routes", few)
+    }
 }
 
 fn with_headers(key: &str, more: &str) -> Race {
@@ -233,13 +307,13 @@ const ROWS: [Row; 12] = [
         "policy-1k",
         "Policy decision, 100 routes, 1,000 clients",
         "0.333",
-        || by_address(1000, |path| path),
+        || by_address(1000),
     ),
     (
         "policy-1m",
         "Policy decision, 100 routes, 1,000,000 clients",
         "0.333",
-        || by_address(1_000_000, |path| path),
+        || by_address(1_000_000),
     ),
     (
         "policy-routes-1k",
@@ -257,13 +331,13 @@ const ROWS: [Row; 12] = [
         "policy-capitals",
         "Policy decision, a path with capitals",
         "-",
-        || by_address(1000, |path| path + "Zq"),
+        || respelt(|path| path + "Zq"),
     ),
     (
         "policy-escapes",
         "Policy decision, a path with escapes",
         "-",
-        || by_address(1000, |path| path + "%20a"),
+        || respelt(|path| path + "%20a"),
     ),
     (
         "policy-proxy",
@@ -301,8 +375,23 @@ const ROWS: [Row; 12] = [
 fn main() {
     for (id, work, goal, run) in ROWS {
         if is_wanted(id) {
-            let Race { ours, peer, unit } = run();
+            let Race {
+                ours,
+                peer,
+                unit,
+                floor,
+            } = run();
             print_row(id, work, ours, Some(peer), unit, goal);
+            if let Some([bare, theirs]) = floor {
+                print_row(
+                    id,
+                    &format!("Floor: {work}"),
+                    bare,
+                    Some((peer.0, theirs)),
+                    unit,
+                    "-",
+                );
+            }
         }
     }
 }

@@ -180,7 +180,7 @@ fn main() {
         let peer = Some(("go-redis/redis_rate", peer));
         print_row(row.id, &work, spile, peer, "ns", row.goal);
         if has_floor {
-            let work = format!("Floor: {work}, a script that only returns");
+            let work = format!("Floor: {work}");
             print_row(row.id, &work, floor, peer, "ns", "-");
         }
     }

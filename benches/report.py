@@ -1,7 +1,8 @@
 """Turns the benchmarks' rows into tables and a chart.
 
 A row is seven fields with tabs between them: an area, the work, spile's figure, the peer, its
-figure, the unit, and the ratio that is the goal. Lower figures are better, and `-` is none.
+figure, the unit, and the ratio that is the goal. Lower figures are better, and `-` is none. A row
+whose work is `Floor: ` and that of another, with the same peer, is shown as that row's floor.
 """
 
 import argparse
@@ -10,6 +11,8 @@ import re
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
+
+FLOOR = "Floor: "
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,14 @@ def tables(rows: list[Row]) -> str:
         return [*alone(row), row.peer, f"{figure(row.theirs or 0)} {row.unit}", times(row.ratio)]
 
     def judged(row: Row) -> list[str]:
-        return [*compared(row), f"{row.goal:g}×", "met" if row.is_met else "missed"]
+        floor = floors.get((FLOOR + row.work, row.peer))
+        verdict = "met" if row.is_met else "missed"
+        return [*compared(row), f"{row.goal:g}×", verdict, times(floor.ratio) if floor else ""]
 
-    heads = ["Work", "spile", "Peer", "Peer's", "Ratio", "Goal", ""]
+    floors = {(row.work, row.peer): row for row in rows if row.work.startswith(FLOOR)}
+    shown = {(FLOOR + row.work, row.peer) for row in rows if row.goal}
+    rows = [row for row in rows if (row.work, row.peer) not in shown]
+    heads = ["Work", "spile", "Peer", "Peer's", "Ratio", "Goal", "", "Floor"]
     sections = {
         "Goals": [judged(row) for row in rows if row.theirs and row.goal],
         "Other comparisons": [compared(row) for row in rows if row.theirs and not row.goal],

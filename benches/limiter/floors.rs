@@ -36,24 +36,31 @@ fn counter() -> u64 {
     kernel(libc::CLOCK_MONOTONIC)
 }
 
+/// The kernel's coarse clock and a swap.
+pub fn coarse_bucket(word: &AtomicU64) -> bool {
+    store(word, || kernel(libc::CLOCK_MONOTONIC_COARSE))
+}
+
+#[derive(Default)]
 #[repr(align(64))]
-struct Line([AtomicU64; 8]);
+struct Line {
+    /// Zero where a slot is free. They are filled in before any timing, so they need not be atomic.
+    fingerprints: [u32; 4],
+    words: [AtomicU64; 4],
+}
 
 impl Line {
-    /// As in any hash table, what the line holds says which word to swap.
-    fn word(&self) -> &AtomicU64 {
-        &self.0[4 + self.0[0].load(Acquire) as usize % 4]
-    }
-
-    /// The least that a limiter does, in the counter's own units and with no burst too small.
+    /// Without a branch on each slot.
     #[inline(always)]
-    fn take(&self, now: u64) -> bool {
-        let word = self.word();
-        let seen = word.load(Acquire);
-        let full_at = seen.max(now) + 1;
-        full_at - now < 1 << 40 && swap(word, seen, full_at)
+    fn find(&self, fingerprint: u32) -> Option<usize> {
+        let bits = self.fingerprints.iter().rev();
+        let bits = bits.fold(0u32, |bits, &each| {
+            bits * 2 + u32::from(each == fingerprint)
+        });
+        (bits != 0).then(|| bits.trailing_zeros() as usize)
     }
 
+    #[inline(always)]
     fn prefetch(&self) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch changes no memory.
@@ -64,66 +71,119 @@ impl Line {
     }
 }
 
-/// A table of the default size that limits nobody. It compares no keys, has no collisions, knows no
+/// The least that a limiter does, in the counter's own units and with no burst too small.
+#[inline(always)]
+fn take(word: &AtomicU64, now: u64) -> bool {
+    let seen = word.load(Acquire);
+    let full_at = seen.max(now) + 1;
+    full_at - now < 1 << 40 && swap(word, seen, full_at)
+}
+
+/// A table of the default size whose clients are known beforehand. It never frees a slot, knows no
 /// rate and gives no decision.
 pub struct Bare {
     hasher: ahash::RandomState,
+    /// The fronts, then a back for each, then room for the last backs to spill into.
     lines: Vec<Line>,
+    /// Whether so many keys are in back lines that fetching both at once pays.
+    is_crowded: bool,
 }
 
 impl Bare {
     /// The fewest lines that hold the default capacity.
     const FRONTS: usize = spile::DEFAULT_CAPACITY as usize / 4;
 
-    pub fn new() -> Self {
-        let count = 2 * Self::FRONTS;
+    pub fn new(clients: &[String]) -> Self {
+        let count = 2 * Self::FRONTS + 16;
         let mut lines = Vec::<Line>::with_capacity(count);
         let page = lines.as_mut_ptr().map_addr(|address| address & !4095);
         // SAFETY: the advice changes no contents.
         unsafe { libc::madvise(page.cast(), count * size_of::<Line>(), libc::MADV_HUGEPAGE) };
-        lines.resize_with(count, || Line(Default::default()));
-        let hasher = ahash::RandomState::new();
-        Self { hasher, lines }
+        lines.resize_with(count, Line::default);
+        let mut table = Self {
+            hasher: ahash::RandomState::new(),
+            lines,
+            is_crowded: clients.len() > 2 * Self::FRONTS,
+        };
+        for client in clients {
+            let (front, fingerprint) = table.locate(client);
+            let mut places = std::iter::once(front).chain(Self::FRONTS + front..);
+            let free = places.find_map(|place| Some((place, table.lines[place].find(0)?)));
+            let (place, slot) = free.unwrap();
+            table.lines[place].fingerprints[slot] = fingerprint;
+        }
+        table
     }
 
+    /// The key's front line, which it sends for, and its fingerprint.
     #[inline(always)]
-    fn front(&self, key: &str) -> usize {
+    fn locate(&self, key: &str) -> (usize, u32) {
         let mut hasher = self.hasher.build_hasher();
         hasher.write(key.as_bytes());
-        ((u128::from(hasher.finish()) * Self::FRONTS as u128) >> 64) as usize
+        let hash = hasher.finish();
+        let front = ((u128::from(hash) * Self::FRONTS as u128) >> 64) as usize;
+        self.lines[front].prefetch();
+        (front, hash as u32 | 1)
     }
 
-    /// A hash, one line, the counter and one swap.
+    #[inline(always)]
+    fn take_in(line: &Line, fingerprint: u32, now: u64) -> Option<bool> {
+        Some(take(&line.words[line.find(fingerprint)? % 4], now))
+    }
+
+    #[inline(always)]
+    fn take_behind(&self, (front, fingerprint): (usize, u32), now: u64) -> bool {
+        let mut backs = self.lines[Self::FRONTS + front..].iter();
+        backs.any(|line| Self::take_in(line, fingerprint, now) == Some(true))
+    }
+
+    /// A hash, the counter, the key's line and one swap.
     #[inline(always)]
     pub fn check(&self, key: &str) -> bool {
-        self.lines[self.front(key)].take(counter())
-    }
-
-    /// The same with every line fetched together, and one reading of the counter.
-    pub fn check_many(&self, keys: &[String; 32]) -> usize {
-        let lines = keys.each_ref().map(|key| {
-            let line = &self.lines[self.front(key)];
-            line.prefetch();
-            line
-        });
+        let (front, fingerprint) = self.locate(key);
+        if self.is_crowded {
+            self.lines[Self::FRONTS + front].prefetch();
+        }
         let now = counter();
-        let swapped = lines.iter().filter(|line| line.take(now));
-        swapped.count()
+        Self::take_in(&self.lines[front], fingerprint, now)
+            .unwrap_or_else(|| self.take_behind((front, fingerprint), now))
     }
 
-    /// What placing a key without a lock adds: a look at both of its groups, two more swaps and a
-    /// fence.
+    /// The same with the lines fetched together, and one reading of the counter.
+    pub fn check_many(&self, keys: &[String; 32]) -> usize {
+        let places = keys.each_ref().map(|key| self.locate(key));
+        let (now, mut grants) = (counter(), 0);
+        let (mut behind, mut count) = ([(0, 0); 32], 0);
+        for (front, fingerprint) in places {
+            match Self::take_in(&self.lines[front], fingerprint, now) {
+                Some(granted) => grants += usize::from(granted),
+                None => {
+                    self.lines[Self::FRONTS + front].prefetch();
+                    behind[count] = (front, fingerprint);
+                    count += 1;
+                }
+            }
+        }
+        let behind = behind[..count].iter();
+        grants
+            + behind
+                .filter(|&&place| self.take_behind(place, now))
+                .count()
+    }
+
+    /// What placing a key without a lock takes: a look at both of its groups, three swaps and a
+    /// fence. It chooses no slot.
     #[inline(always)]
     pub fn place(&self, key: &str) -> bool {
-        let (first, half) = (self.front(key), Self::FRONTS);
+        let (first, half) = (self.locate(key).0, Self::FRONTS);
         let second = (first ^ 128).min(half - 1);
         let lines = [first, half + first, second, half + second].map(|index| &self.lines[index]);
-        let chosen: u64 = lines.iter().map(|line| line.0[0].load(Acquire)).sum();
-        let line = lines[chosen as usize % 4];
-        store(line.word(), || 1);
-        store(&line.0[1], || 1);
+        let chosen: u32 = lines.iter().map(|line| line.fingerprints[0]).sum();
+        let [bucket, key_word, ..] = &lines[chosen as usize % 4].words;
+        store(bucket, || 1);
+        store(key_word, || 1);
         fence(SeqCst);
-        line.take(counter())
+        take(bucket, counter())
     }
 }
 
@@ -136,11 +196,6 @@ pub fn rows(harness: &mut Harness) {
     let word = black_box(&word);
     row("one swap", repeated(|| store(word, || 1)));
     row("the counter and a swap", repeated(|| store(word, counter)));
-    for (name, id) in [
-        ("coarse", libc::CLOCK_MONOTONIC_COARSE),
-        ("precise", libc::CLOCK_MONOTONIC),
-    ] {
-        let work = format!("the kernel's {name} clock and a swap");
-        row(&work, repeated(move || store(word, || kernel(id))));
-    }
+    let precise = || store(word, || kernel(libc::CLOCK_MONOTONIC));
+    row("the kernel's precise clock and a swap", repeated(precise));
 }

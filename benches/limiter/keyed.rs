@@ -16,8 +16,31 @@ struct Load {
     grants: usize,
 }
 
-/// Makes spile's pass.
-type Caller = fn(Load, &Traffic) -> Pass<'_>;
+/// A way to call spile, and the same for the bare table.
+#[derive(Clone, Copy)]
+struct Caller {
+    spile: fn(Load, &Traffic) -> Pass<'_>,
+    floor: fn(Load, &Traffic) -> Pass<'_>,
+}
+
+const RUST: Caller = Caller {
+    spile: rust,
+    floor: bare,
+};
+const RUST_BATCH: Caller = Caller {
+    spile: rust_batch,
+    floor: bare_batch,
+};
+const C: Caller = Caller { spile: c, ..RUST };
+const C_ALLOW: Caller = Caller {
+    spile: c_allow,
+    ..RUST
+};
+const C_BATCH: Caller = Caller {
+    spile: c_batch,
+    ..RUST_BATCH
+};
+
 type Requests = fn() -> Traffic;
 
 fn rust(load: Load, traffic: &Traffic) -> Pass<'_> {
@@ -55,14 +78,14 @@ fn c_batch(load: Load, traffic: &Traffic) -> Pass<'_> {
 }
 
 fn bare(load: Load, traffic: &Traffic) -> Pass<'_> {
-    let table = Bare::new();
+    let table = Bare::new(&traffic.clients);
     pass(&traffic.requests, load.threads, PASS, move |key| {
         table.check(key)
     })
 }
 
 fn bare_batch(_: Load, traffic: &Traffic) -> Pass<'_> {
-    let (table, (batches, _)) = (Bare::new(), traffic.requests.as_chunks());
+    let (table, (batches, _)) = (Bare::new(&traffic.clients), traffic.requests.as_chunks());
     Box::new(move || {
         timed(PASS, || {
             batches.iter().map(|keys| table.check_many(keys)).sum()
@@ -98,61 +121,61 @@ pub fn rows(harness: &mut Harness) {
     };
     let two = |load| Load { threads: 2, ..load };
     let uniform = [
-        ("Rust check, 1,000 keys", "2", rust as Caller, allowed, 1000),
-        ("Rust check, 100,000 keys", "4", rust, allowed, 100_000),
-        ("Rust check, 1,000,000 keys", "5", rust, allowed, 1_000_000),
+        ("Rust check, 1,000 keys", "2", RUST, allowed, 1000),
+        ("Rust check, 100,000 keys", "4", RUST, allowed, 100_000),
+        ("Rust check, 1,000,000 keys", "5", RUST, allowed, 1_000_000),
         (
             "Rust check, 2 threads, 100,000 keys",
             "4",
-            rust,
+            RUST,
             two(allowed),
             100_000,
         ),
         (
             "Rust check_many of 32, 1,000,000 keys",
             "15",
-            rust_batch,
+            RUST_BATCH,
             allowed,
             1_000_000,
         ),
-        ("C check, 1,000 keys", "2", c, allowed, 1000),
-        ("C check, 100,000 keys", "4", c, allowed, 100_000),
-        ("C check, 1,000,000 keys", "5", c, allowed, 1_000_000),
+        ("C check, 1,000 keys", "2", C, allowed, 1000),
+        ("C check, 100,000 keys", "4", C, allowed, 100_000),
+        ("C check, 1,000,000 keys", "5", C, allowed, 1_000_000),
         (
             "C check_many of 32, 1,000,000 keys",
             "15",
-            c_batch,
+            C_BATCH,
             allowed,
             1_000_000,
         ),
         (
             "Rust check, 10,000,000 keys",
             "-",
-            rust,
+            RUST,
             allowed,
             10_000_000,
         ),
-        ("C allow, 1,000 keys", "-", c_allow, allowed, 1000),
+        ("C allow, 1,000 keys", "-", C_ALLOW, allowed, 1000),
         (
             "Rust check, 1,000 keys, buckets not full",
             "-",
-            rust,
+            RUST,
             draining,
             1000,
         ),
-        ("Rust check, denied, 1,000 keys", "-", rust, denied, 1000),
+        ("Rust check, denied, 1,000 keys", "-", RUST, denied, 1000),
         (
             "Rust check, denied, 1,000,000 keys",
             "-",
-            rust,
+            RUST,
             denied,
             1_000_000,
         ),
-        ("Rust check, 2 threads, one key", "-", rust, two(allowed), 1),
+        ("Rust check, 2 threads, one key", "-", RUST, two(allowed), 1),
         (
             "Rust check, 2 threads, one key denied",
             "-",
-            rust,
+            RUST,
             two(denied),
             1,
         ),
@@ -175,20 +198,15 @@ pub fn rows(harness: &mut Harness) {
                 governor::<RandomState>(load, &traffic),
                 governor::<ahash::RandomState>(load, &traffic),
             ];
-            let floor = if work.contains("check_many") {
-                bare_batch
-            } else {
-                bare
-            };
-            let floor = (goal != "-" && work.starts_with("Rust")).then(|| floor(load, &traffic));
-            harness.row_with_floor(work, goal, caller(load, &traffic), peers, floor);
+            let floor = (goal != "-").then(|| (caller.floor)(load, &traffic));
+            harness.row_with_floor(work, goal, (caller.spile)(load, &traffic), peers, floor);
         }
     };
     for (work, goal, caller, load, clients) in uniform {
         row(work, goal, caller, load, &|| Traffic::uniform(clients));
     }
     for (work, requests) in others {
-        row(work, "-", rust, allowed, &requests);
+        row(work, "-", RUST, allowed, &requests);
     }
     new_keys_row(harness);
 }
@@ -222,7 +240,7 @@ fn new_keys_row(harness: &mut Harness) {
             governor::<RandomState>(&keys),
             governor::<ahash::RandomState>(&keys),
         ];
-        let floor = first_visits(&keys, Bare::new, |table, key| table.place(key));
+        let floor = first_visits(&keys, || Bare::new(&[]), |table, key| table.place(key));
         harness.row_with_floor(work, "3", ours, peers, Some(floor));
     }
 }

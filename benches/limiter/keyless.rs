@@ -1,11 +1,12 @@
 //! One global bucket, beside governor's direct limiter.
 
 use std::hint::black_box;
+use std::sync::atomic::AtomicU64;
 
 use spile::{Bucket, Clock};
 
 use crate::harness::{Harness, repeated};
-use crate::{generous, peer};
+use crate::{floors, generous, peer};
 
 pub fn rows(harness: &mut Harness) {
     for (clock, name, goal) in [
@@ -19,7 +20,10 @@ pub fn rows(harness: &mut Harness) {
             let direct = governor::RateLimiter::direct(peer::quota(generous()));
             let ours = repeated(|| black_box(&bucket).allow());
             let theirs = repeated(|| black_box(&direct).check().is_ok());
-            harness.row(&work, goal, ours, vec![("governor", theirs)]);
+            let word = AtomicU64::new(0);
+            let floor = (clock == Clock::Coarse)
+                .then(|| repeated(|| floors::coarse_bucket(black_box(&word))));
+            harness.row_with_floor(&work, goal, ours, vec![("governor", theirs)], floor);
         }
     }
 }

@@ -97,14 +97,43 @@ pub unsafe extern "C" fn spile_limiter_check(
     limit: *const spile_limit,
     decision: *mut spile_decision,
 ) -> spile_status {
-    guard(|| {
-        let decision = output(decision, spile_decision::DENIED)?;
-        Named(limiter, key, key_len, limit).apply(
-            Action::Check { cost },
-            #[inline(always)]
-            |answer| *decision = spile_decision::of(answer),
+    // A copy of the check for each, so that the usual one has nothing to do with other limits.
+    if limit.is_null() {
+        check(
+            Named(limiter, key, key_len, std::ptr::null()),
+            cost,
+            decision,
         )
-    })
+    } else {
+        check_under(limiter, key, key_len, cost, limit, decision)
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn check_under(
+    limiter: *const spile_limiter,
+    key: *const c_char,
+    key_len: usize,
+    cost: u64,
+    limit: *const spile_limit,
+    decision: *mut spile_decision,
+) -> spile_status {
+    check(Named(limiter, key, key_len, limit), cost, decision)
+}
+
+#[inline(always)]
+unsafe fn check(bucket: Named, cost: u64, decision: *mut spile_decision) -> spile_status {
+    guard(
+        #[inline(always)]
+        || {
+            let decision = output(decision, spile_decision::DENIED)?;
+            bucket.apply(
+                Action::Check { cost },
+                #[inline(always)]
+                |answer| *decision = spile_decision::of(answer),
+            )
+        },
+    )
 }
 
 /// Says whether a check would pass, and changes nothing.

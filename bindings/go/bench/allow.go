@@ -42,12 +42,16 @@ func allowRows() {
 	} {
 		log.Print(row, ", ", l.work)
 		timings := l.race()
-		ours, peers := timings[0], timings[1:]
+		ours, floor, peers := timings[0], timings[1], timings[2:]
 		// Starting the goroutines takes a few.
 		if ours.allocations > 0.001 {
 			log.Fatalf("Allow allocates %v times", ours.allocations)
 		}
-		printBeside(row, l.work, ours, slices.MinFunc(peers, func(a, b timing) int { return cmp.Compare(a.ns, b.ns) }), l.goal)
+		fastest := slices.MinFunc(peers, func(a, b timing) int { return cmp.Compare(a.ns, b.ns) })
+		printBeside(row, l.work, ours, fastest, l.goal)
+		if l.goal != "-" {
+			printBeside("Floor: "+row, l.work, floor, fastest, "-")
+		}
 	}
 }
 
@@ -69,6 +73,7 @@ func (l load) race() []timing {
 	}
 	return race(calls, grants,
 		l.contender(t, "spile", limiter.Allow),
+		l.contender(t, "a bare table in C", bareTable(grants > 0)),
 		l.contender(t, "x/time/rate in a map", l.limitersInAMap()),
 		l.contender(t, "sethvargo/go-limiter", take))
 }

@@ -72,8 +72,10 @@ def print_row(
     peer: tuple[str, float] | None = None,
     goal: float | None = None,
     unit: str = "ns",
+    is_floor: bool = False,
 ) -> None:
     digits = 1 if unit == "ns" else 3
     theirs = ("-", "-") if peer is None else (peer[0], f"{peer[1]:.{digits}f}")
-    fields = f"python-{row}", f"Python {work}", f"{ours:.{digits}f}", *theirs, unit, goal or "-"
+    work = f"Floor: Python {work}" if is_floor else f"Python {work}"
+    fields = f"python-{row}", work, f"{ours:.{digits}f}", *theirs, unit, goal or "-"
     print(*fields, sep="\t", flush=True)

@@ -1,5 +1,7 @@
 """`allow` and `check` beside Python's own limiters, each on its in-memory store."""
 
+import ctypes
+
 import limits
 import throttled
 import token_bucket
@@ -20,6 +22,23 @@ def spile_allow(burst: int = BURST) -> Contender:
 def spile_check() -> Contender:
     limiter = spile.Limiter(f"{PER_DAY}/day", BURST)
     return lambda keys: sum([limiter.check(key).allowed for key in keys])
+
+
+class Bare:
+    """The least that `allow` does through ctypes: encode the key and call, here to no effect."""
+
+    def __init__(self) -> None:
+        self._handle, self._nothing = ctypes.c_void_p(1), ctypes.PyDLL(None).labs
+
+    def allow(self, key: str) -> bool:
+        nothing = self._nothing
+        status: int = nothing(self._handle, key.encode())
+        return status == 1
+
+
+def bare_allow() -> Contender:
+    limiter = Bare()
+    return lambda keys: sum([limiter.allow(key) for key in keys])
 
 
 def token_bucket_consume(burst: int = BURST) -> Contender:
@@ -67,6 +86,8 @@ def main() -> None:
         ("throttled", "throttled-py", throttled_limit),
     ]:
         if wanted(f"allow-{row}", f"check-{row}"):
-            allow, check, theirs = race(keys, 50_000, spile_allow(), spile_check(), peer())
+            contenders = spile_allow(), spile_check(), bare_allow(), peer()
+            allow, check, floor, theirs = race(keys, 50_000, *contenders)
             print_row(f"allow-{row}", "allow, 1,000 keys", allow, (name, theirs), 10)
+            print_row(f"allow-{row}", "allow, 1,000 keys", floor, (name, theirs), is_floor=True)
             print_row(f"check-{row}", "check, 1,000 keys", check, (name, theirs), 4)
