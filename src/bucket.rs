@@ -73,20 +73,21 @@ impl Step {
 /// Applies `action`, at tick `now`, to a bucket that is full at `full_at`.
 #[inline(always)]
 pub(crate) fn step(limit: &Limit, action: Action, full_at: u64, now: u64) -> Step {
-    let short = full_at.saturating_sub(now);
+    let from = full_at.max(now);
+    let short = from - now;
     match action {
-        Action::Check { cost } => reserve(limit, cost, 0, short, now),
-        Action::Reserve { cost, max_wait_ns } => reserve(limit, cost, max_wait_ns, short, now),
+        Action::Check { cost } => reserve(limit, cost, 0, from, now),
+        Action::Reserve { cost, max_wait_ns } => reserve(limit, cost, max_wait_ns, from, now),
         Action::Peek { cost } => Step {
             write: None,
             short,
             taken: 0,
-            ..reserve(limit, cost, 0, short, now)
+            ..reserve(limit, cost, 0, from, now)
         },
         Action::TakeUpTo { tokens } => {
             let taken = tokens.min(remaining(limit, short));
             let least = tokens.min(1);
-            let step = reserve(limit, taken.max(least), 0, short, now);
+            let step = reserve(limit, taken.max(least), 0, from, now);
             Step {
                 is_final: taken == tokens,
                 ..step
@@ -131,8 +132,10 @@ fn give_back(ticks: u64, full_at: u64, now: u64) -> Step {
     }
 }
 
+/// `from` is when the bucket is full, or now if it is.
 #[inline(always)]
-fn reserve(limit: &Limit, cost: u64, max_wait_ns: u64, short: u64, now: u64) -> Step {
+fn reserve(limit: &Limit, cost: u64, max_wait_ns: u64, from: u64, now: u64) -> Step {
+    let short = from - now;
     if cost > limit.burst().into() {
         return Step {
             allowed: false,
@@ -141,17 +144,19 @@ fn reserve(limit: &Limit, cost: u64, max_wait_ns: u64, short: u64, now: u64) -> 
             ..Step::idle(short)
         };
     }
-    let needed = short + cost * limit.ticks_per_token;
-    if needed <= limit.burst_ticks() {
-        let write = (cost > 0).then_some(now + needed);
+    let (full_at, empty) = (
+        from + cost * limit.ticks_per_token,
+        now + limit.burst_ticks(),
+    );
+    if full_at <= empty {
         return Step {
-            write,
+            write: (cost > 0).then_some(full_at),
             taken: cost,
-            ..Step::idle(needed)
+            ..Step::idle(full_at - now)
         };
     }
-    let wait = needed - limit.burst_ticks();
-    let fits = max_wait_ns > 0 && now + needed <= limit.last_tick();
+    let wait = full_at - empty;
+    let fits = max_wait_ns > 0 && full_at <= limit.last_tick();
     let step = if fits && limit.ns_for(wait) <= max_wait_ns {
         take(limit, cost, short, now)
     } else {

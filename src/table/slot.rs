@@ -42,13 +42,19 @@ pub(super) struct Word(pub(super) u64);
 impl Word {
     #[inline(always)]
     fn pack(limit: &Limit, full_at: u64) -> Self {
-        let (ms, ticks) = limit.split(full_at);
-        Self(ms << HIGH_SHIFT | ticks)
+        Self(full_at + limit.split(full_at).0 * Self::gap(limit))
     }
 
     #[inline(always)]
     fn full_at(self, limit: &Limit) -> u64 {
-        (self.0 >> HIGH_SHIFT) * u64::from(limit.ticks_per_ms) + (self.0 & LOW_BITS)
+        self.0 - (self.0 >> HIGH_SHIFT) * Self::gap(limit)
+    }
+
+    /// How many values the low bits skip in each millisecond. Adding it for each puts the
+    /// milliseconds in the high bits and leaves the ticks in the low ones.
+    #[inline(always)]
+    fn gap(limit: &Limit) -> u64 {
+        (1 << HIGH_SHIFT) - u64::from(limit.ticks_per_ms)
     }
 
     /// The first millisecond at whose start the bucket is full.
