@@ -97,20 +97,16 @@ pub unsafe extern "C" fn spile_limiter_check(
     limit: *const spile_limit,
     decision: *mut spile_decision,
 ) -> spile_status {
-    // A copy of the check for each, so that the usual one has nothing to do with other limits.
+    // The usual check has a copy of its own, with nothing in it about other limits.
     if limit.is_null() {
-        check(
-            Named(limiter, key, key_len, std::ptr::null()),
-            cost,
-            decision,
-        )
+        check::<false>(limiter, key, key_len, cost, limit, decision)
     } else {
-        check_under(limiter, key, key_len, cost, limit, decision)
+        check::<true>(limiter, key, key_len, cost, limit, decision)
     }
 }
 
 #[inline(never)]
-unsafe extern "C" fn check_under(
+unsafe extern "C" fn check<const HAS_LIMIT: bool>(
     limiter: *const spile_limiter,
     key: *const c_char,
     key_len: usize,
@@ -118,22 +114,15 @@ unsafe extern "C" fn check_under(
     limit: *const spile_limit,
     decision: *mut spile_decision,
 ) -> spile_status {
-    check(Named(limiter, key, key_len, limit), cost, decision)
-}
-
-#[inline(always)]
-unsafe fn check(bucket: Named, cost: u64, decision: *mut spile_decision) -> spile_status {
-    guard(
-        #[inline(always)]
-        || {
-            let decision = output(decision, spile_decision::DENIED)?;
-            bucket.apply(
-                Action::Check { cost },
-                #[inline(always)]
-                |answer| *decision = spile_decision::of(answer),
-            )
-        },
-    )
+    guard(|| {
+        let decision = output(decision, spile_decision::DENIED)?;
+        let limit = if HAS_LIMIT { limit } else { std::ptr::null() };
+        Named(limiter, key, key_len, limit).apply(
+            Action::Check { cost },
+            #[inline(always)]
+            |answer| *decision = spile_decision::of(answer),
+        )
+    })
 }
 
 /// Says whether a check would pass, and changes nothing.
