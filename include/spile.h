@@ -64,14 +64,14 @@
 #define SPILE_ACTION_RESET 6
 
 // Give back `tokens` that were taken for a request which then did not go ahead, less the refill
-// since, so that no more is admitted than if they had never been taken. `max_wait_ns` holds what
-// spile_limiter_now_ns said before they were taken.
+// since, which others may have spent. `max_wait_ns` holds what spile_limiter_now_ns said before
+// they were taken.
 #define SPILE_ACTION_UNDO 7
 
 // The kernel's monotonic clock.
 #define SPILE_CLOCK_PRECISE 0
 
-// The same as of the kernel's last tick, 1 to 10 ms ago. It is cheaper to read, and any span can
+// The same as of the kernel's last tick, 1 to 10 ms ago. It can be cheaper, and any span can
 // get up to one tick's worth of tokens more or fewer.
 #define SPILE_CLOCK_COARSE 1
 
@@ -985,7 +985,7 @@ spile_status spile_limiter_finish(const struct spile_limiter *limiter,
 
 // Frees a call without its answer, even after its limiter has been freed. No later
 // spile_queue_ready reports its tag. It still takes effect if it has already been sent, or holds
-// only charges, refunds and resets. NULL is ignored.
+// only charges, refunds, undos and resets. NULL is ignored.
 void spile_pending_cancel(struct spile_pending *pending);
 
 // Picks, from the decisions of an all-or-nothing call and its `denied_by`, the one that

@@ -5,6 +5,9 @@
 //! For as long as it matters, one that is missing starts, as of the change, with what the old one
 //! was short.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use arrayvec::ArrayVec;
 
 use crate::Limit;
@@ -18,6 +21,12 @@ pub(crate) const MAX_ERAS: usize = 8;
 const EVERY_WORD: u64 = 1;
 /// The same where any word may be left from before the change.
 const NO_WORD: u64 = u64::MAX;
+
+/// A tag that no era in this process has had.
+fn unused_tag(limit: &Limit) -> u64 {
+    static TAGS_MADE: AtomicU64 = AtomicU64::new(1);
+    mix(limit.id.wrapping_add(TAGS_MADE.fetch_add(1, Relaxed)))
+}
 
 /// Who else may have buckets under a limit that is coming into force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,10 +165,7 @@ impl Lineage {
             (Sharing::Others, false) => (limit.id, limit.tick_at(now_ns)),
             (Sharing::Others, true) | (Sharing::Earlier, false) => (limit.id, NO_WORD),
             (Sharing::None, false) => (limit.id, EVERY_WORD),
-            (_, true) => (
-                mix(self.current().tag.rotate_left(1) ^ limit.id),
-                EVERY_WORD,
-            ),
+            (_, true) => (unused_tag(&limit), EVERY_WORD),
         };
         let carry_until_ns = now_ns + limit.ns_for(limit.burst_ticks());
         let era = Era {
@@ -220,7 +226,11 @@ impl Lineage {
             let full_at = start.raise(stored(old));
             start = Start {
                 full_at: carry_over(&old.limit, full_at, &new.limit, new.since_ns),
-                unless_from: new.carried_from,
+                unless_from: match new.carried_from {
+                    // Since it was replaced, a call may have given that limit and carried nothing.
+                    EVERY_WORD if new != self.current() => NO_WORD,
+                    carried_from => carried_from,
+                },
             };
         }
         (start.full_at > self.limit().tick_at(now_ns)).then_some(start)

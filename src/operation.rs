@@ -27,8 +27,8 @@ pub enum Action {
     /// Make the bucket full.
     Reset,
     /// Give back `tokens` that were taken for a request which then did not go ahead, less the
-    /// refill since `since_ns`, so that no more is admitted than if they had never been taken.
-    /// Read that from [`Limiter::now_ns`](crate::Limiter::now_ns) before taking them.
+    /// refill since `since_ns`, which others may have spent. Read that from
+    /// [`Limiter::now_ns`](crate::Limiter::now_ns) before taking them.
     Undo { tokens: u64, since_ns: u64 },
 }
 

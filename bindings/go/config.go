@@ -52,7 +52,7 @@ type Clock uint32
 const (
 	// ClockPrecise is the kernel's monotonic clock.
 	ClockPrecise Clock = C.SPILE_CLOCK_PRECISE
-	// ClockCoarse is the same as of the kernel's last tick, 1 to 10 ms ago. It is cheaper to read,
+	// ClockCoarse is the same as of the kernel's last tick, 1 to 10 ms ago. It can be cheaper,
 	// and any span can get up to one tick's worth of tokens more or fewer.
 	ClockCoarse Clock = C.SPILE_CLOCK_COARSE
 	// ClockManual is whatever SetTime last said, starting at zero.

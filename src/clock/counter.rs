@@ -4,7 +4,7 @@
 //! earlier load has come back from memory. So a thread that has just asked works the time out from
 //! the counter instead, and asks again when that reading is [`WINDOW_TICKS`] old. The kernel stays
 //! the only source of time: processes agree, nothing drifts, and if the counter jumps, the error is
-//! bounded by the window. The result errs early, by some tens of nanoseconds.
+//! bounded by the window. The result errs early, usually by some tens of nanoseconds.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU8;

@@ -25,7 +25,7 @@ pub enum Clock {
     /// busy thread asks it every few microseconds and reads the counter in between.
     #[default]
     Precise,
-    /// The same as of the kernel's last tick, 1 to 10 ms ago. It is cheaper to read. Tokens
+    /// The same as of the kernel's last tick, 1 to 10 ms ago. It can be cheaper to read. Tokens
     /// arrive in steps of one tick, so any span can get up to one tick's worth more or fewer.
     Coarse,
     /// Whatever `set_time` last said, starting at zero.

@@ -21,8 +21,8 @@ pub const SPILE_ACTION_REFUND: u32 = 5;
 /// Make the bucket full.
 pub const SPILE_ACTION_RESET: u32 = 6;
 /// Give back `tokens` that were taken for a request which then did not go ahead, less the refill
-/// since, so that no more is admitted than if they had never been taken. `max_wait_ns` holds what
-/// spile_limiter_now_ns said before they were taken.
+/// since, which others may have spent. `max_wait_ns` holds what spile_limiter_now_ns said before
+/// they were taken.
 pub const SPILE_ACTION_UNDO: u32 = 7;
 
 /// The answer to an operation.

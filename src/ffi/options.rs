@@ -12,7 +12,7 @@ use crate::{Builder, Clock, Limit, Limiter, OnStoreError, WhenFull};
 
 /// The kernel's monotonic clock.
 pub const SPILE_CLOCK_PRECISE: u32 = 0;
-/// The same as of the kernel's last tick, 1 to 10 ms ago. It is cheaper to read, and any span can
+/// The same as of the kernel's last tick, 1 to 10 ms ago. It can be cheaper, and any span can
 /// get up to one tick's worth of tokens more or fewer.
 pub const SPILE_CLOCK_COARSE: u32 = 1;
 /// Whatever the last set_time call said, starting at zero.

@@ -81,7 +81,8 @@ impl Limiter {
         );
     }
 
-    /// The same check on every key. Only the checks of one key keep their order.
+    /// The same check on every key. Only the checks of one key keep their order, and then only if
+    /// no other thread is making its bucket.
     #[inline(always)]
     pub(crate) fn check_each<'a>(
         &self,
@@ -154,7 +155,8 @@ impl Limiter {
                     } else if let Some(decision) = self.try_at(&held, &era, check, now_ns) {
                         answer(first + position, decision);
                     } else {
-                        continue;
+                        // The same key may come again, and must not overtake this one.
+                        break;
                     }
                     unanswered ^= 1 << position;
                 }

@@ -1,7 +1,7 @@
 //! Which limits a limiter may have made buckets under.
 //!
-//! After a change to a limit that has none, every bucket that is found already has its carried
-//! debt in it, and a check need not look up the old one.
+//! After a change to a limit that has none, the limiter makes each bucket with its carried debt in
+//! it, so a check that finds one need not look up the old one.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

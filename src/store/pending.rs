@@ -37,7 +37,7 @@ impl Started {
 ///
 /// Await `&mut pending` on any executor, and then pass it to [`Limiter::finish`]. It is ready by
 /// the timeout at the latest. Dropping it cancels whatever has not been sent, unless it holds only
-/// charges, refunds and resets: a client must not escape a charge by hanging up.
+/// charges, refunds, undos and resets: a client must not escape a charge by hanging up.
 #[must_use]
 pub struct Pending {
     mode: Mode,

@@ -101,6 +101,34 @@ fn a_bucket_left_from_a_limit_per_call_is_raised_to_what_is_carried_over() {
 }
 
 #[test]
+fn a_limit_that_comes_back_meets_no_bucket_from_a_forgotten_spell() {
+    let [usual, rare, other] = ["1/h", "2/h", "3/h"].map(|rate| limit(rate, 10));
+    let limiter = manual(usual);
+    for round in 1..=3 {
+        limiter.set_limit(rare);
+        assert!(limiter.check("key", 10).allowed());
+        limiter.set_limit(usual);
+        assert!(!limiter.allow("key"), "round {round}");
+        for _ in 0..4 {
+            limiter.set_limit(other);
+            limiter.set_limit(usual);
+        }
+        limiter.set_time(round * 100 * 3600 * SECOND_NS).unwrap();
+    }
+}
+
+#[test]
+fn a_limit_per_call_wipes_no_debt_that_passed_through_it() {
+    let [first, middle, last] = ["1/h", "2/h", "3/h"].map(|rate| limit(rate, 10));
+    let limiter = manual(first);
+    assert!(limiter.check("key", 10).allowed());
+    limiter.set_limit(middle);
+    limiter.set_limit(last);
+    limiter.check_with("key", 1, &middle);
+    assert!(!limiter.allow("key"));
+}
+
+#[test]
 fn alternating_limits_mint_no_tokens() {
     let folder = tempfile::tempdir().unwrap();
     let limits = [limit("1/min", 5), limit("2/min", 5)];

@@ -251,7 +251,7 @@ pub unsafe extern "C" fn spile_limiter_finish(
 
 /// Frees a call without its answer, even after its limiter has been freed. No later
 /// spile_queue_ready reports its tag. It still takes effect if it has already been sent, or holds
-/// only charges, refunds and resets. NULL is ignored.
+/// only charges, refunds, undos and resets. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spile_pending_cancel(pending: *mut spile_pending) {
     guard(|| spile_pending::take(pending).map(drop));
