@@ -11,6 +11,7 @@ mod carry;
 mod denials;
 mod dispatcher;
 mod exchange;
+mod fork;
 mod judge;
 mod pending;
 pub(crate) mod process;

@@ -8,8 +8,8 @@ use std::thread::{self, Thread};
 
 use super::StoreError;
 use super::call::{Answer, Call};
+use super::fork::forks;
 use super::judge::Judge;
-use super::process::forks;
 use super::question::{Moment, Question};
 use super::remote::Mode;
 use crate::{Decision, Limiter};

@@ -1,16 +1,19 @@
-//! Being a guest in another program's process: forks, threads and signals.
+//! Being a guest in another program's process: its children, threads and signals.
 
+use std::ffi::c_void;
 use std::io;
 use std::marker::PhantomData;
 use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
 
-/// How many forks lie between the first process and this one.
-static FORKS: AtomicUsize = AtomicUsize::new(0);
+use super::fork::{forks, watch_forks};
+
+/// What `std::thread` gives.
+const STACK_BYTES: usize = 2 << 20;
 
 /// A value that each process makes for itself on first use.
 ///
@@ -29,7 +32,7 @@ struct Stamped<T> {
 
 impl<T> PerProcess<T> {
     pub(crate) fn new() -> Self {
-        count_forks();
+        watch_forks();
         Self {
             current: AtomicPtr::default(),
             owns: PhantomData,
@@ -79,34 +82,45 @@ impl<T> Drop for PerProcess<T> {
     }
 }
 
-/// Differs between a process and all its descendants, once a [`PerProcess`] has been made.
-pub(crate) fn forks() -> usize {
-    FORKS.load(Ordering::Relaxed)
-}
-
-fn count_forks() {
-    extern "C" fn in_child() {
-        FORKS.fetch_add(1, Ordering::Relaxed);
-    }
-    // A `Once` could be inherited half way. Racing threads may both register, which does no harm.
-    static REGISTERED: AtomicBool = AtomicBool::new(false);
-    if !REGISTERED.load(Ordering::Acquire) {
-        // SAFETY: the handler is async-signal-safe.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-        REGISTERED.store(true, Ordering::Release);
-    }
-}
-
 /// Runs `work` on a new thread that the host's signals are never delivered to.
 pub(crate) fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<Receiver<T>> {
     let (sender, receiver) = mpsc::channel();
     let _inherited = SignalsBlocked::new();
-    thread::Builder::new()
-        .name("spile".into())
-        .spawn(move || sender.send(work()).is_ok())?;
+    start_thread(Box::new(move || _ = sender.send(work())))?;
     Ok(receiver)
+}
+
+type Work = Box<dyn FnOnce() + Send>;
+
+/// In a Rust program, a `std::thread` takes a global lock as it starts and ends. A child that was
+/// forked at such a moment could never start another.
+fn start_thread(work: Work) -> io::Result<()> {
+    extern "C" fn run(work: *mut c_void) -> *mut c_void {
+        // SAFETY: the name is short enough, and the box below is this thread's alone.
+        let work = unsafe {
+            libc::pthread_setname_np(libc::pthread_self(), c"spile".as_ptr());
+            libc::pthread_detach(libc::pthread_self());
+            Box::from_raw(work.cast::<Work>())
+        };
+        _ = catch_unwind(AssertUnwindSafe(work));
+        ptr::null_mut()
+    }
+    let work = Box::into_raw(Box::new(work));
+    // SAFETY: the attributes are initialised before use, and only a thread that starts gets the box.
+    unsafe {
+        let (mut thread, mut attributes) = (mem::zeroed(), mem::zeroed());
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstacksize(&mut attributes, STACK_BYTES);
+        let status = libc::pthread_create(&mut thread, &attributes, run, work.cast());
+        libc::pthread_attr_destroy(&mut attributes);
+        if status != 0 {
+            drop(Box::from_raw(work));
+            return Err(io::Error::from_raw_os_error(status));
+        }
+    }
+    Ok(())
 }
 
 /// Holds back this thread's signals, apart from its own faults.

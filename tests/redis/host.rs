@@ -35,33 +35,51 @@ fn thread_statuses() -> Vec<String> {
         .collect()
 }
 
-#[test]
-fn children_of_a_busy_parent_share_its_buckets() {
-    let server = Server::start();
-    let limiter = open(&server.url(), 100);
+/// Runs `forks` while two other threads repeat `chore`.
+fn while_busy(chore: impl Fn() + Sync, forks: impl FnOnce()) {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         for _ in 0..2 {
             scope.spawn(|| {
                 while !is_over.load(Relaxed) {
-                    assert!(!limiter.peek("the parent's", 1).degraded());
+                    chore();
                 }
             });
         }
-        let forks = catch_unwind(AssertUnwindSafe(|| {
-            for _ in 0..20 {
-                in_a_child(|| {
-                    assert!(limiter.allow("key"));
-                    in_a_child(|| assert!(limiter.allow("key")));
-                });
-            }
-        }));
+        let forks = catch_unwind(AssertUnwindSafe(forks));
         is_over.store(true, Relaxed);
         forks.unwrap();
+    });
+}
+
+#[test]
+fn children_of_a_busy_parent_share_its_buckets() {
+    let server = Server::start();
+    let limiter = open(&server.url(), 100);
+    let peek = || assert!(!limiter.peek("the parent's", 1).degraded());
+    while_busy(peek, || {
+        for _ in 0..20 {
+            in_a_child(|| {
+                assert!(limiter.allow("key"));
+                in_a_child(|| assert!(limiter.allow("key")));
+            });
+        }
     });
     assert_eq!(
         (limiter.peek("key", 0).remaining(), limiter.last_error()),
         (60, None)
+    );
+}
+
+/// Opening takes the locks of the resolver and of starting a thread, which no child may inherit.
+#[test]
+fn children_reach_a_server_whose_name_the_parent_keeps_looking_up() {
+    let server = Server::start();
+    let url = server.url().replace("127.0.0.1", "localhost");
+    let limiter = open(&url, 5);
+    while_busy(
+        || drop(open(&url, 5)),
+        || (0..1000).for_each(|_| in_a_child(|| assert!(!limiter.peek("key", 1).degraded()))),
     );
 }
 

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use socket2::{Domain, SockAddr, Type};
 
 use super::url::Address;
+use crate::store::fork::between_forks;
 
 /// Time for the kernel to try twice. Its later tries are many seconds apart, and a server that has
 /// come back would wait for them.
@@ -32,7 +33,9 @@ impl Socket {
         let timeout = timeout.min(LONGEST_CONNECT);
         let inner = match address {
             Address::Tcp(host, port) => {
-                connect_to_first((host.as_str(), *port).to_socket_addrs()?, timeout)?.into()
+                // A child would inherit the locks of glibc's resolver, and never connect.
+                let addresses = between_forks(|| (host.as_str(), *port).to_socket_addrs())?;
+                connect_to_first(addresses, timeout)?.into()
             }
             Address::Unix(path) => {
                 let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM, None)?;
