@@ -382,7 +382,7 @@ fn main() {
                 floor,
             } = run();
             print_row(id, work, ours, Some(peer), unit, goal);
-            if let Some([bare, theirs]) = floor {
+            if let Some([bare, theirs]) = floor.filter(|_| goal != "-") {
                 print_row(
                     id,
                     &format!("Floor: {work}"),

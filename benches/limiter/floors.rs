@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
-use crate::harness::{Harness, repeated};
+use crate::harness::{Harness, Pass, repeated};
 
 /// Another thread can get in first, and a floor does not try again.
 fn swap(word: &AtomicU64, seen: u64, new: u64) -> bool {
@@ -36,7 +36,14 @@ fn counter() -> u64 {
     kernel(libc::CLOCK_MONOTONIC)
 }
 
-/// The kernel's coarse clock and a swap.
+pub fn precise_bucket(word: &AtomicU64) -> bool {
+    store(word, counter)
+}
+
+pub fn manual_bucket(word: &AtomicU64) -> bool {
+    store(word, || 1)
+}
+
 pub fn coarse_bucket(word: &AtomicU64) -> bool {
     store(word, || kernel(libc::CLOCK_MONOTONIC_COARSE))
 }
@@ -191,11 +198,27 @@ pub fn rows(harness: &mut Harness) {
     if !harness.wants("Floor") {
         return;
     }
-    let mut row = |work: &str, pass| harness.row(&format!("Floor: {work}"), "-", pass, vec![]);
+    let mut row =
+        |work: &str, pass: Pass<'_>| harness.row(&format!("Floor: {work}"), "-", pass, vec![]);
     let word = AtomicU64::new(0);
     let word = black_box(&word);
-    row("one swap", repeated(|| store(word, || 1)));
-    row("the counter and a swap", repeated(|| store(word, counter)));
     let precise = || store(word, || kernel(libc::CLOCK_MONOTONIC));
     row("the kernel's precise clock and a swap", repeated(precise));
+    let (chain, mut at) = (chain_of_lines(), 0);
+    let follow = || {
+        at = chain[at].fingerprints[0] as usize;
+        black_box(at) < chain.len()
+    };
+    row("one wait for a line of a full table", repeated(follow));
+}
+
+/// As many lines as the default table has, each of which names the next, in one random cycle.
+fn chain_of_lines() -> Vec<Line> {
+    let mut lines = Bare::new(&[]).lines;
+    let mut order: Vec<_> = (0..lines.len()).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut order);
+    for (&from, &to) in order.iter().zip(order.iter().cycle().skip(1)) {
+        lines[from].fingerprints[0] = to as u32;
+    }
+    lines
 }

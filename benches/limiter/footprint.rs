@@ -41,6 +41,17 @@ fn arrive<F: Fn(&String) -> bool>(keys: &[String], open: impl FnOnce() -> F) -> 
     ]
 }
 
+/// Memory from the first of five runs. The times are medians, since one stall of the machine would
+/// otherwise be the slowest check.
+fn summary(mut runs: [[f64; 3]; 5]) -> [f64; 3] {
+    let bytes = runs[0][0];
+    let [percentile, slowest] = [1, 2].map(|index| {
+        runs.sort_by(|one, other| one[index].total_cmp(&other[index]));
+        runs[runs.len() / 2][index]
+    });
+    [bytes, percentile, slowest]
+}
+
 /// Must run first, while the allocator has no freed memory for governor to reuse unseen.
 pub fn rows(harness: &Harness) {
     let rows = [
@@ -55,14 +66,18 @@ pub fn rows(harness: &Harness) {
         return;
     }
     let keys = addresses(PASS);
-    let ours = arrive(&keys, || {
-        let limiter = Limiter::new(strict()).unwrap();
-        move |key| limiter.allow(key)
+    let runs = [(); 5].map(|()| {
+        let ours = arrive(&keys, || {
+            let limiter = Limiter::new(strict()).unwrap();
+            move |key| limiter.allow(key)
+        });
+        let theirs = arrive(&keys, || {
+            let governor = peer::keyed::<ahash::RandomState>(strict());
+            move |key| governor.check_key(key).is_ok()
+        });
+        [ours, theirs]
     });
-    let theirs = arrive(&keys, || {
-        let governor = peer::keyed::<ahash::RandomState>(strict());
-        move |key| governor.check_key(key).is_ok()
-    });
+    let [ours, theirs] = [0, 1].map(|contender| summary(runs.map(|run| run[contender])));
     for (index, (work, unit)) in rows.into_iter().enumerate() {
         print_row(
             work,

@@ -21,9 +21,12 @@ pub fn rows(harness: &mut Harness) {
             let ours = repeated(|| black_box(&bucket).allow());
             let theirs = repeated(|| black_box(&direct).check().is_ok());
             let word = AtomicU64::new(0);
-            let floor = (clock == Clock::Coarse)
-                .then(|| repeated(|| floors::coarse_bucket(black_box(&word))));
-            harness.row_with_floor(&work, goal, ours, vec![("governor", theirs)], floor);
+            let floor = match clock {
+                Clock::Precise => repeated(|| floors::precise_bucket(black_box(&word))),
+                Clock::Coarse => repeated(|| floors::coarse_bucket(black_box(&word))),
+                Clock::Manual => repeated(|| floors::manual_bucket(black_box(&word))),
+            };
+            harness.row_with_floor(&work, goal, ours, vec![("governor", theirs)], Some(floor));
         }
     }
 }

@@ -28,12 +28,12 @@ class Bare:
     """The least that `allow` does through ctypes: encode the key and call, here to no effect."""
 
     def __init__(self) -> None:
-        self._handle, self._nothing = ctypes.c_void_p(1), ctypes.PyDLL(None).labs
+        self._handle, self._nothing = ctypes.byref(ctypes.c_char()), ctypes.PyDLL(None).toascii
 
     def allow(self, key: str) -> bool:
         nothing = self._nothing
         status: int = nothing(self._handle, key.encode())
-        return status == 1
+        return status >= 0
 
 
 def bare_allow() -> Contender:
