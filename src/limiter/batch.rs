@@ -191,3 +191,40 @@ impl Limiter {
         Some(self.conclude(&step, era, action))
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::cell::Cell;
+
+    use crate::{Action, Clock, Limit, Limiter, Terms};
+
+    /// `ask` stands in for another thread, at each moment that the batch calls it.
+    #[test]
+    fn a_batch_spends_a_token_once_whenever_the_limit_changes() {
+        let limit = |rate: &str| Limit::new(rate.parse().unwrap(), 1).unwrap();
+        let check = (Action::Check { cost: 1 }, Terms::Default);
+        for (moment, common) in (1..=6).flat_map(|moment| [(moment, None), (moment, Some(check))]) {
+            let builder = Limiter::builder(limit("1/s")).clock(Clock::Manual);
+            let limiter = builder.capacity(100).build().unwrap();
+            assert!(limiter.allow("key"));
+            let (calls, mut granted) = (Cell::new(0), 0);
+            let ask = |_| {
+                calls.set(calls.get() + 1);
+                if calls.get() == moment {
+                    // A token that comes after the batch read the clock takes it off its quick path.
+                    limiter.set_time(1_000_000_000).unwrap();
+                    limiter.set_limit(limit("2/s"));
+                }
+                check
+            };
+            let keys = [&b"key"[..]; 3].into_iter();
+            limiter.apply_many(keys, ask, common, |_, each| granted += each.taken);
+            granted += limiter.check("key", 1).taken;
+            assert_eq!(
+                granted,
+                u64::from(calls.get() >= moment),
+                "at call {moment}"
+            );
+        }
+    }
+}

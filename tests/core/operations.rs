@@ -1,4 +1,3 @@
-use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use spile::{Action, Decision, MAX_ALL_OR_NOTHING, MAX_KEY_LEN, Operation};
@@ -81,38 +80,6 @@ fn a_batch_on_the_real_clock_counts_down_exactly() {
     let left: Vec<_> = decisions.iter().map(Decision::remaining).collect();
     assert_eq!(left, (0..40).rev().chain([0, 0]).collect::<Vec<_>>());
     assert_eq!(decisions.iter().filter(|each| each.allowed()).count(), 40);
-}
-
-/// Runs its function whenever it is read, as another thread might at that moment.
-struct Interrupted<'a>(&'a dyn Fn());
-
-impl AsRef<[u8]> for Interrupted<'_> {
-    fn as_ref(&self) -> &[u8] {
-        self.0();
-        b"key"
-    }
-}
-
-#[test]
-fn a_batch_spends_a_token_once_whenever_the_limit_changes() {
-    for moment in 1.. {
-        let (limiter, readings) = (manual(limit("1/s", 1)), Cell::new(0));
-        assert!(limiter.allow("key"));
-        let interrupt = || {
-            readings.set(readings.get() + 1);
-            if readings.get() == moment {
-                limiter.set_time(SECOND_NS).unwrap();
-                limiter.set_limit(limit("2/s", 1));
-            }
-        };
-        let mut decisions = limiter.check_many(&[(); 3].map(|()| Interrupted(&interrupt)));
-        if readings.get() < moment {
-            return assert!(moment > 3);
-        }
-        decisions.push(limiter.check("key", 1));
-        let granted = decisions.iter().filter(|each| each.allowed()).count();
-        assert_eq!(granted, 1, "at reading {moment}");
-    }
 }
 
 #[test]
