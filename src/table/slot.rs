@@ -40,9 +40,10 @@ pub(super) const NOBODY: u64 = 0;
 pub(super) struct Word(pub(super) u64);
 
 impl Word {
+    /// It wraps only for a time from a damaged word, which can lie past the end of time.
     #[inline(always)]
     fn pack(limit: &Limit, full_at: u64) -> Self {
-        Self(full_at + limit.split(full_at).0 * Self::gap(limit))
+        Self(full_at.wrapping_add(limit.split(full_at).0 * Self::gap(limit)))
     }
 
     #[inline(always)]
@@ -206,4 +207,35 @@ fn mask(key: u64) -> u64 {
 #[inline(always)]
 fn swap(word: &AtomicU64, old: u64, new: u64) -> bool {
     word.compare_exchange(old, new, AcqRel, Relaxed).is_ok()
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::Action;
+    use crate::bucket::step;
+
+    #[test]
+    fn no_action_on_a_damaged_word_overflows_or_writes_a_claim() {
+        let (tokens, cost, max_wait_ns) = (1, 1, u64::MAX);
+        let actions = [
+            Action::Check { cost },
+            Action::Reserve { cost, max_wait_ns },
+            Action::TakeUpTo { tokens },
+            Action::Charge { tokens },
+            Action::Refund { tokens },
+            Action::Reset,
+        ];
+        for rate in ["1/day", "7/s", "1000000/s", "1000000000/s"] {
+            let limit = Limit::new(rate.parse().unwrap(), 5).unwrap();
+            for word in [!CLAIMED, !0 << HIGH_SHIFT, LOW_BITS].map(Word) {
+                for action in actions {
+                    let step = step(&limit, action, word.full_at(&limit), 1);
+                    assert!(step.decision(&limit).remaining <= 5);
+                    let written = step.write.map(|full_at| Word::pack(&limit, full_at));
+                    assert!(written.is_none_or(|word| word.0 & CLAIMED == 0));
+                }
+            }
+        }
+    }
 }
