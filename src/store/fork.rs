@@ -36,7 +36,7 @@ pub(super) fn watch_forks() {
         FORKING.store(0, SeqCst);
         WORKING.store(0, SeqCst);
     }
-    // A `Once` could be inherited half way. Racing threads may both register, which does no harm.
+    // A `Once` could be inherited half way. If racing threads both register, forks can wait longer.
     static REGISTERED: AtomicBool = AtomicBool::new(false);
     if !REGISTERED.load(Acquire) {
         // SAFETY: the handlers take no lock and allocate nothing.

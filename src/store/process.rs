@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::fork::{forks, watch_forks};
 
 /// What `std::thread` gives.
-const STACK_BYTES: usize = 2 << 20;
+const LEAST_STACK_BYTES: usize = 2 << 20;
 
 /// A value that each process makes for itself on first use.
 ///
@@ -87,40 +87,56 @@ pub(crate) fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<Receiver<T>> {
     let (sender, receiver) = mpsc::channel();
-    let _inherited = SignalsBlocked::new();
-    start_thread(Box::new(move || _ = sender.send(work())))?;
+    let thread = start_thread(Box::new(move || _ = sender.send(work())))?;
+    // SAFETY: nobody else has the thread.
+    unsafe { libc::pthread_detach(thread) };
     Ok(receiver)
+}
+
+/// The same, but it returns only when the thread has ended, and libc has cleaned up after it.
+#[cfg(feature = "redis")]
+pub(super) fn spawn_and_join<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    let (sender, receiver) = mpsc::channel();
+    let thread = start_thread(Box::new(move || _ = sender.send(work())))?;
+    // SAFETY: nobody else has the thread, and its result may be ignored.
+    unsafe { libc::pthread_join(thread, ptr::null_mut()) };
+    receiver.recv().map_err(io::Error::other)
 }
 
 type Work = Box<dyn FnOnce() + Send>;
 
 /// In a Rust program, a `std::thread` takes a global lock as it starts and ends. A child that was
 /// forked at such a moment could never start another.
-fn start_thread(work: Work) -> io::Result<()> {
+fn start_thread(work: Work) -> io::Result<libc::pthread_t> {
     extern "C" fn run(work: *mut c_void) -> *mut c_void {
         // SAFETY: the name is short enough, and the box below is this thread's alone.
         let work = unsafe {
             libc::pthread_setname_np(libc::pthread_self(), c"spile".as_ptr());
-            libc::pthread_detach(libc::pthread_self());
             Box::from_raw(work.cast::<Work>())
         };
         _ = catch_unwind(AssertUnwindSafe(work));
         ptr::null_mut()
     }
+    watch_forks();
+    let _inherited = SignalsBlocked::new();
     let work = Box::into_raw(Box::new(work));
     // SAFETY: the attributes are initialised before use, and only a thread that starts gets the box.
     unsafe {
-        let (mut thread, mut attributes) = (mem::zeroed(), mem::zeroed());
+        let (mut thread, mut attributes, mut bytes) = (mem::zeroed(), mem::zeroed(), 0);
         libc::pthread_attr_init(&mut attributes);
-        libc::pthread_attr_setstacksize(&mut attributes, STACK_BYTES);
+        // The default has room for the host's thread-local data, which comes out of the stack.
+        libc::pthread_attr_getstacksize(&attributes, &mut bytes);
+        libc::pthread_attr_setstacksize(&mut attributes, bytes.max(LEAST_STACK_BYTES));
         let status = libc::pthread_create(&mut thread, &attributes, run, work.cast());
         libc::pthread_attr_destroy(&mut attributes);
         if status != 0 {
             drop(Box::from_raw(work));
             return Err(io::Error::from_raw_os_error(status));
         }
+        Ok(thread)
     }
-    Ok(())
 }
 
 /// Holds back this thread's signals, apart from its own faults.

@@ -13,6 +13,7 @@ use socket2::{Domain, SockAddr, Type};
 
 use super::url::Address;
 use crate::store::fork::between_forks;
+use crate::store::process::spawn_and_join;
 
 /// Time for the kernel to try twice. Its later tries are many seconds apart, and a server that has
 /// come back would wait for them.
@@ -32,11 +33,7 @@ impl Socket {
     pub(super) fn connect(address: &Address, timeout: Duration) -> io::Result<Self> {
         let timeout = timeout.min(LONGEST_CONNECT);
         let inner = match address {
-            Address::Tcp(host, port) => {
-                // A child would inherit the locks of glibc's resolver, and never connect.
-                let addresses = between_forks(|| (host.as_str(), *port).to_socket_addrs())?;
-                connect_to_first(addresses, timeout)?.into()
-            }
+            Address::Tcp(host, port) => connect_to_first(look_up(host, *port)?, timeout)?.into(),
             Address::Unix(path) => {
                 let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM, None)?;
                 socket.connect_timeout(&SockAddr::unix(path)?, timeout)?;
@@ -76,8 +73,19 @@ impl Socket {
     }
 }
 
+/// A child that inherited a lock of glibc's resolver would never connect. A thread that has looked
+/// up a name takes one again as it ends, so forks are kept from all of its life.
+fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    if let Ok(address) = host.parse() {
+        return Ok(vec![SocketAddr::new(address, port)]);
+    }
+    let name = (host.to_owned(), port);
+    let found = between_forks(|| spawn_and_join(move || name.to_socket_addrs()))??;
+    Ok(found.collect())
+}
+
 fn connect_to_first(
-    addresses: impl Iterator<Item = SocketAddr>,
+    addresses: impl IntoIterator<Item = SocketAddr>,
     timeout: Duration,
 ) -> io::Result<TcpStream> {
     let mut failure = io::Error::other("the name has no address");
@@ -137,7 +145,7 @@ mod tests {
         socket2::SockRef::from(&silent).listen(0).unwrap();
         let _fills_the_backlog = TcpStream::connect(addresses[0]).unwrap();
 
-        let stream = connect_to_first(addresses.into_iter(), LONGEST_CONNECT).unwrap();
+        let stream = connect_to_first(addresses, LONGEST_CONNECT).unwrap();
         assert_eq!(stream.peer_addr().unwrap(), addresses[1]);
     }
 }
