@@ -63,7 +63,8 @@ def test_a_token_that_has_not_refilled_comes_back(nginx, race, store):
     race.start(f"rate=1/day burst=5 store={store}")
     with race.holding():
         assert nginx.remaining("/look") == 4
-    assert nginx.remaining("/look") == 5
+    # It comes back less the refill while it was being taken, which is made up in as long again.
+    wait_until(lambda: nginx.remaining("/look") == 5)
 
 
 def test_a_token_that_has_refilled_is_not_given_a_second_time(nginx, race, store):
