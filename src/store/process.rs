@@ -87,29 +87,61 @@ pub(crate) fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<Receiver<T>> {
     let (sender, receiver) = mpsc::channel();
-    let thread = start_thread(Box::new(move || _ = sender.send(work())))?;
-    // SAFETY: nobody else has the thread.
-    unsafe { libc::pthread_detach(thread) };
+    // SAFETY: libc gives the stack, and nobody else has the thread.
+    unsafe {
+        let thread = start_thread(
+            Box::new(move || _ = sender.send(work())),
+            stack_bytes(),
+            None,
+        )?;
+        libc::pthread_detach(thread);
+    }
     Ok(receiver)
 }
 
 /// The same, but it returns only when the thread has ended, and libc has cleaned up after it.
+/// The stack is its own: glibc would pass one on to a later thread, with resolver state in it.
 #[cfg(feature = "redis")]
 pub(super) fn spawn_and_join<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
     let (sender, receiver) = mpsc::channel();
-    let thread = start_thread(Box::new(move || _ = sender.send(work())))?;
-    // SAFETY: nobody else has the thread, and its result may be ignored.
-    unsafe { libc::pthread_join(thread, ptr::null_mut()) };
+    let bytes = stack_bytes();
+    let mut stack = Box::<[u128]>::new_uninit_slice(bytes.div_ceil(size_of::<u128>()));
+    let stack = Some(stack.as_mut_ptr().cast());
+    // SAFETY: the stack is freed after the join, and nobody else has the thread.
+    unsafe {
+        let thread = start_thread(Box::new(move || _ = sender.send(work())), bytes, stack)?;
+        libc::pthread_join(thread, ptr::null_mut());
+    }
     receiver.recv().map_err(io::Error::other)
+}
+
+/// The default has room for the host's thread-local data, which comes out of the stack.
+fn stack_bytes() -> usize {
+    let mut bytes = 0;
+    // SAFETY: the attributes are initialised before use.
+    unsafe {
+        let mut attributes = mem::zeroed();
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_getstacksize(&attributes, &mut bytes);
+        libc::pthread_attr_destroy(&mut attributes);
+    }
+    bytes.max(LEAST_STACK_BYTES)
 }
 
 type Work = Box<dyn FnOnce() + Send>;
 
 /// In a Rust program, a `std::thread` takes a global lock as it starts and ends. A child that was
 /// forked at such a moment could never start another.
-fn start_thread(work: Work) -> io::Result<libc::pthread_t> {
+///
+/// # Safety
+/// A `stack` has `bytes`, and lasts until the thread is joined.
+unsafe fn start_thread(
+    work: Work,
+    bytes: usize,
+    stack: Option<*mut c_void>,
+) -> io::Result<libc::pthread_t> {
     extern "C" fn run(work: *mut c_void) -> *mut c_void {
         // SAFETY: the name is short enough, and the box below is this thread's alone.
         let work = unsafe {
@@ -124,11 +156,12 @@ fn start_thread(work: Work) -> io::Result<libc::pthread_t> {
     let work = Box::into_raw(Box::new(work));
     // SAFETY: the attributes are initialised before use, and only a thread that starts gets the box.
     unsafe {
-        let (mut thread, mut attributes, mut bytes) = (mem::zeroed(), mem::zeroed(), 0);
+        let (mut thread, mut attributes) = (mem::zeroed(), mem::zeroed());
         libc::pthread_attr_init(&mut attributes);
-        // The default has room for the host's thread-local data, which comes out of the stack.
-        libc::pthread_attr_getstacksize(&attributes, &mut bytes);
-        libc::pthread_attr_setstacksize(&mut attributes, bytes.max(LEAST_STACK_BYTES));
+        match stack {
+            Some(stack) => libc::pthread_attr_setstack(&mut attributes, stack, bytes),
+            None => libc::pthread_attr_setstacksize(&mut attributes, bytes),
+        };
         let status = libc::pthread_create(&mut thread, &attributes, run, work.cast());
         libc::pthread_attr_destroy(&mut attributes);
         if status != 0 {

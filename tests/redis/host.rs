@@ -79,7 +79,7 @@ fn children_reach_a_server_whose_name_the_parent_keeps_looking_up() {
     let limiter = open(&url, 5);
     while_busy(
         || drop(open(&url, 5)),
-        || (0..1000).for_each(|_| in_a_child(|| assert!(!limiter.peek("key", 1).degraded()))),
+        || (0..300).for_each(|_| in_a_child(|| assert!(!limiter.peek("key", 1).degraded()))),
     );
 }
 

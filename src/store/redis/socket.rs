@@ -137,6 +137,22 @@ mod tests {
 
     use super::*;
 
+    /// A thread whose state names a server takes the resolver's lock as it ends.
+    #[cfg(target_env = "gnu")]
+    #[test]
+    fn a_lookup_leaves_no_resolver_state_to_later_threads() {
+        unsafe extern "C" {
+            /// `retrans`, `retry`, the two halves of `options`, and `nscount`.
+            fn __res_state() -> *const [i32; 5];
+        }
+        for _ in 0..20 {
+            assert!(look_up("localhost", 1).unwrap()[0].ip().is_loopback());
+            // SAFETY: every thread has such a state.
+            let servers = crate::store::process::spawn(|| unsafe { (*__res_state())[4] });
+            assert_eq!(servers.unwrap().recv(), Ok(0));
+        }
+    }
+
     #[test]
     fn an_address_that_never_answers_does_not_hide_the_next() {
         let [silent, live] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
