@@ -22,9 +22,13 @@ import (
 type exchange struct {
 	packed  []byte
 	verdict C.spile_verdict
-	headers [C.SPILE_MAX_RESPONSE_HEADERS]struct{ name, canonical, value string }
-	blocks  blocks
+	headers [C.SPILE_MAX_RESPONSE_HEADERS]responseHeader
+	// afterFirst is the text that every header but the first was read from.
+	afterFirst []byte
+	blocks     blocks
 }
+
+type responseHeader struct{ name, canonical, value string }
 
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 
@@ -79,17 +83,37 @@ func (x *exchange) text(span C.spile_span) []byte {
 
 // setHeaders puts the verdict's headers in header, which may keep and change them.
 func (x *exchange) setHeaders(header http.Header) {
-	for i := range x.verdict.header_count {
-		last, spans := &x.headers[i], &x.verdict.headers[i]
-		if name := x.text(spans.name); last.name != string(name) {
+	headers := x.readHeaders()
+	values := x.blocks.strings(len(headers))
+	for i := range headers {
+		values[i] = headers[i].value
+		header[headers[i].canonical] = values[i : i+1 : i+1]
+	}
+}
+
+func (x *exchange) readHeaders() []responseHeader {
+	spans := x.verdict.headers[:x.verdict.header_count]
+	changed := spans
+	if len(spans) > 1 {
+		// Most often only the first differs, which says what remains.
+		start := spans[1].name.offset
+		if rest := x.text(C.spile_span{start, x.verdict.headers_len - start}); string(rest) == string(x.afterFirst) {
+			changed = spans[:1]
+		} else {
+			x.afterFirst = append(x.afterFirst[:0], rest...)
+		}
+	}
+	for i, span := range changed {
+		last := &x.headers[i]
+		if name := x.text(span.name); last.name != string(name) {
 			last.name = string(name)
 			last.canonical = http.CanonicalHeaderKey(last.name)
 		}
-		if value := x.text(spans.value); last.value != string(value) {
+		if value := x.text(span.value); last.value != string(value) {
 			last.value = x.blocks.text(value)
 		}
-		header[last.canonical] = x.blocks.list(last.value)
 	}
+	return x.headers[:len(spans)]
 }
 
 // blocks make one allocation serve the header values of many responses. No part of a block is handed
@@ -99,14 +123,14 @@ type blocks struct {
 	texts strings.Builder
 }
 
-func (b *blocks) list(value string) []string {
-	if len(b.lists) == 0 {
+func (b *blocks) strings(count int) []string {
+	if len(b.lists) < count {
 		// With the allocator's header, this many fill 4 KiB.
 		b.lists = make([]string, 255)
 	}
-	list := b.lists[:1:1]
-	list[0], b.lists = value, b.lists[1:]
-	return list
+	taken := b.lists[:count]
+	b.lists = b.lists[count:]
+	return taken
 }
 
 func (b *blocks) text(bytes []byte) string {

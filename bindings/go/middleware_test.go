@@ -3,7 +3,9 @@ package spile_test
 import (
 	"bufio"
 	"context"
+	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -130,6 +132,25 @@ func TestEachResponseOwnsItsHeaders(t *testing.T) {
 	for i, response := range responses {
 		equal(t, remainingOf(response), strconv.Itoa(999-i))
 		equal(t, response.Header().Get("X-RateLimit-Burst-Capacity"), "changed")
+	}
+}
+
+func TestNoHeaderIsLeftOverFromAnEarlierResponse(t *testing.T) {
+	bursts, policy := []int{12, 120, 121}, ""
+	for _, burst := range bursts {
+		policy += fmt.Sprintf("[[route]]\npath = '/%d'\nrate = '1/day'\nburst = %[1]d\n", burst)
+	}
+	handler := limited(t, policyOn(t, "memory", policy), spile.MiddlewareConfig{}, hello)
+	random, sent := rand.New(rand.NewPCG(1, 1)), map[int]int{}
+	for range 600 {
+		equal(t, remainingOf(get(handler, "/unlimited")), "")
+		burst := bursts[random.IntN(len(bursts))]
+		sent[burst]++
+		response := get(handler, fmt.Sprint("/", burst))
+		equal(t, remainingOf(response), strconv.Itoa(max(burst-sent[burst], 0)))
+		equal(t, response.Header().Get("X-RateLimit-Burst-Capacity"), strconv.Itoa(burst))
+		equal(t, response.Header().Get("X-RateLimit-Requested-Tokens"), "1")
+		equal(t, response.Header().Get("Retry-After") != "", sent[burst] > burst)
 	}
 }
 

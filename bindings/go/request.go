@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -80,38 +81,51 @@ func (p *Policy) readNeeds() error {
 	return nil
 }
 
+// packedHeadSize covers a packed request up to the lengths of its headers.
+const packedHeadSize = 44
+
 // pack writes a request over buffer, in the packed form of spile_request.
 func pack(buffer []byte, request *Request, needs *needs) []byte {
-	// The query stays in the path. The room is for the host and a few headers.
-	fields := append(make([]string, 0, 14), request.Method, request.Path, "", request.Peer, request.User, request.Plan)
+	// The room is for the host and a few headers.
+	headers := make([]string, 0, 8)
 	if needs.host && request.Host != "" {
-		fields = append(fields, "Host", request.Host)
+		headers = append(headers, "Host", request.Host)
 	}
 	if needs == everything {
 		for name, values := range request.Header {
-			fields = appendHeader(fields, name, values)
+			headers = appendHeader(headers, name, values)
 		}
 	}
 	for _, name := range needs.headers {
-		fields = appendHeader(fields, name, request.Header[name])
+		headers = appendHeader(headers, name, request.Header[name])
 	}
 
 	var flags uint32
 	if request.HasCost {
 		flags = C.SPILE_REQUEST_HAS_COST
 	}
-	order := binary.NativeEndian
-	buffer = order.AppendUint64(buffer[:0], uint64(request.Cost))
-	buffer = order.AppendUint32(buffer, flags)
-	buffer = order.AppendUint32(buffer, uint32(needs.version))
-	buffer = order.AppendUint32(buffer, uint32(len(fields)))
-	for _, field := range fields {
-		buffer = order.AppendUint32(buffer, uint32(len(field)))
+	// A loop over the six fixed fields would take twice as long. The query stays in the path.
+	buffer = slices.Grow(buffer[:0], packedHeadSize)[:packedHeadSize]
+	head, order := (*[packedHeadSize]byte)(buffer), binary.NativeEndian
+	order.PutUint64(head[0:], uint64(request.Cost))
+	order.PutUint32(head[8:], flags)
+	order.PutUint32(head[12:], uint32(needs.version))
+	order.PutUint32(head[16:], uint32(6+len(headers)))
+	order.PutUint32(head[20:], uint32(len(request.Method)))
+	order.PutUint32(head[24:], uint32(len(request.Path)))
+	order.PutUint32(head[28:], 0)
+	order.PutUint32(head[32:], uint32(len(request.Peer)))
+	order.PutUint32(head[36:], uint32(len(request.User)))
+	order.PutUint32(head[40:], uint32(len(request.Plan)))
+	for _, part := range headers {
+		buffer = order.AppendUint32(buffer, uint32(len(part)))
 	}
-	for _, field := range fields {
-		if field != "" {
-			buffer = append(buffer, field...)
-		}
+	buffer = append(append(append(buffer, request.Method...), request.Path...), request.Peer...)
+	if request.User != "" || request.Plan != "" {
+		buffer = append(append(buffer, request.User...), request.Plan...)
+	}
+	for _, part := range headers {
+		buffer = append(buffer, part...)
 	}
 	return buffer
 }
