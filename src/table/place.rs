@@ -35,17 +35,23 @@ struct Rank(u64);
 impl Rank {
     const IDLE: u64 = 0;
 
+    /// Of a bucket that is full by `ms`. It leaves room for claims before the next.
+    #[inline(always)]
+    fn order_of(ms: u64) -> u64 {
+        4 * ms
+    }
+
     #[inline(always)]
     fn of(seen: &Seen<'_>, position: usize, now_ms: u64) -> Self {
         let order = match seen.state() {
             State::Bucket(word) => {
                 let ms = word.full_by_ms();
-                let order = ms + 2 * u64::from(ms > now_ms);
-                select_unpredictable(ms + RECENT_MS < now_ms, Self::IDLE, order)
+                let is_idle = ms < now_ms.saturating_sub(RECENT_MS);
+                select_unpredictable(is_idle, Self::IDLE, Self::order_of(ms))
             }
             _ if seen.owner() == NOBODY => Self::IDLE,
-            State::Claim => now_ms + 1,
-            State::Named => now_ms + 2,
+            State::Claim => Self::order_of(now_ms) + 1,
+            State::Named => Self::order_of(now_ms) + 2,
         };
         Self(order * Home::SLOTS as u64 + position as u64)
     }
@@ -76,10 +82,15 @@ impl Group {
         self.0.iter().filter(|&&rank| rank > last).count()
     }
 
+    #[inline(always)]
+    fn in_use(&self, now_ms: u64) -> usize {
+        self.count_above(Rank::order_of(now_ms))
+    }
+
     /// How many slots are in use, and how many have been lately.
     #[inline(always)]
     fn load(&self, now_ms: u64) -> (usize, usize) {
-        (self.count_above(now_ms), self.count_above(Rank::IDLE))
+        (self.in_use(now_ms), self.count_above(Rank::IDLE))
     }
 
     /// Of two groups with one load, the one with older recent clients is the less crowded. That
@@ -104,38 +115,39 @@ fn best_of(ranks: &[Rank]) -> Rank {
 }
 
 impl<'a> Home<'a> {
-    /// Ranks the slots of the group that starts at `first`, unless one of them is this key's.
+    /// Ranks the slots of the group that starts at `first`, or gives the position of one that is
+    /// this key's. A group that was returned would be copied, which stalls on its fresh stores.
     #[inline(always)]
-    fn rank(&self, first: usize, now_ms: u64) -> Result<Group, (usize, Seen<'a>)> {
-        let mut ranks = [Rank(0); GROUP_SLOTS];
-        for (line, offset) in
-            [0, WIDTH].map(|offset| (self.lines[(first + offset) / WIDTH], offset))
-        {
+    fn rank(&self, first: usize, now_ms: u64, group: &mut Group) -> Result<(), usize> {
+        for offset in [0, WIDTH] {
+            let line = self.lines[(first + offset) / WIDTH];
             for index in 0..WIDTH {
                 let (position, seen) = (first + offset + index, line.slot(index).read());
                 if seen.owner() == self.fingerprint {
-                    return Err((position, seen));
+                    return Err(position);
                 }
-                ranks[offset + index] = Rank::of(&seen, position, now_ms);
+                group.0[offset + index] = Rank::of(&seen, position, now_ms);
             }
         }
-        Ok(Group(ranks))
+        Ok(())
     }
 
     /// An idle slot in the first group's front line, where a check looks first, while that group is
     /// less than half in use. Otherwise it is the best slot of the less crowded group.
     #[inline(always)]
-    fn best_slot(&self, now_ms: u64) -> Result<Rank, (usize, Seen<'a>)> {
-        let first = self.rank(0, now_ms)?;
+    fn best_slot(&self, now_ms: u64) -> Result<Rank, usize> {
+        let [first, second] = &mut [const { Group([Rank(0); GROUP_SLOTS]) }; 2];
+        self.rank(0, now_ms, first)?;
         let in_front = best_of(&first.0[WIDTH..]);
-        if in_front.order() == Rank::IDLE && first.count_above(now_ms) < WIDTH {
+        if in_front.order() == Rank::IDLE && first.in_use(now_ms) < WIDTH {
             // Taking it costs nobody anything, and `secure` finds a twin in the second group.
             return Ok(in_front);
         }
-        let second = self.rank(GROUP_SLOTS, now_ms)?;
+        self.rank(GROUP_SLOTS, now_ms, second)?;
         let (load, other_load) = (first.load(now_ms), second.load(now_ms));
         let is_first = if load == other_load {
-            first.age(load.0) < second.age(load.0)
+            // Groups that are half idle have the same age.
+            load.1 <= WIDTH || first.age(load.0) < second.age(load.0)
         } else {
             load < other_load
         };
@@ -149,17 +161,16 @@ impl<'a> Home<'a> {
     /// Looks for a slot to give this key.
     #[inline(always)]
     pub(super) fn survey(&self, now_ms: u64) -> Survey<'a> {
-        let best = match self.best_slot(now_ms) {
-            Ok(best) => best,
-            Err((position, seen)) => {
-                return match seen.state() {
-                    State::Bucket(_) => Survey::Changed,
-                    State::Claim | State::Named => Survey::Claimed(position, seen),
-                };
-            }
-        };
-        let (position, seen) = (best.position(), self.slot(best.position()).read());
-        if seen.owner() == self.fingerprint || Rank::of(&seen, position, now_ms) != best {
+        let best = self.best_slot(now_ms);
+        let position = best.map_or_else(|own| own, Rank::position);
+        let seen = self.slot(position).read();
+        if seen.owner() == self.fingerprint {
+            return match seen.state() {
+                State::Bucket(_) => Survey::Changed,
+                State::Claim | State::Named => Survey::Claimed(position, seen),
+            };
+        }
+        if best != Ok(Rank::of(&seen, position, now_ms)) {
             return Survey::Changed;
         }
         match seen.state() {
@@ -171,7 +182,7 @@ impl<'a> Home<'a> {
     }
 
     /// Names the claim at `position`, and returns it if it may now be committed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn secure(&self, position: usize, claim: Seen<'a>) -> Option<Seen<'a>> {
         let named = claim.name()?;
         // Pairs with itself in the thread that names a twin.
