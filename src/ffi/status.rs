@@ -131,11 +131,10 @@ pub(crate) unsafe fn guard_with(
     error: *mut spile_error,
     body: impl FnOnce() -> Result<(), Failure>,
 ) -> spile_status {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => SPILE_OK,
-        Ok(Err(failure)) => report(error, failure),
-        Err(_) => report(error, Failure::Status(SPILE_ERROR_INTERNAL)),
-    }
+    // A status comes out of the closure in a register, where a `Result` would go through memory.
+    let status = || body().map_or_else(|failure| report(error, failure), |()| SPILE_OK);
+    catch_unwind(AssertUnwindSafe(status))
+        .unwrap_or_else(|_| report(error, Failure::Status(SPILE_ERROR_INTERNAL)))
 }
 
 #[cold]

@@ -70,13 +70,13 @@ impl Shortcut {
             return None;
         }
         let shortcut = loaded.shortcuts[rule].as_ref()?;
-        let mut key = [0; 12];
-        key[..8].copy_from_slice(&shortcut.key_prefix);
-        key[8..].copy_from_slice(&address.to_be_bytes());
+        // The hash reads across the two parts, and would stall on two separate stores.
+        let prefix = u128::from(u64::from_le_bytes(shortcut.key_prefix));
+        let key = (prefix | u128::from(address.swap_bytes()) << 64).to_le_bytes();
         let cost = request.cost.unwrap_or(shortcut.cost);
         let lineage = &loaded.lineages[shortcut.lineage as usize];
         let decision = limiter.apply(Operation {
-            key: &key,
+            key: &key[..12],
             action: Action::Check { cost },
             terms: Terms::Lineage(lineage),
         });
