@@ -121,9 +121,9 @@ fn plain_check(requests: &[Sent], burst: u32) -> impl Fn() -> f64 {
     }
 }
 
-/// The least that any policy does: hold its rules against a reload, parse the address, look the
-/// path up once, check and count. It knows where these paths end, and has no patterns, no second
-/// reading of the path, no proxies and no verdict.
+/// The least that any policy does: hold its rules against a reload, parse the address, look for a
+/// query, an escape or a dot segment, look the path up once, check and count. It knows where these
+/// paths' patterns end, and has no capitals, no doubled slashes, no proxies and no verdict.
 fn bare_policy(requests: &[Sent], routes: u32) -> impl Fn() -> f64 {
     let limit = Limit::new("10/s".parse().unwrap(), 100_000_000).unwrap();
     let limiter = Limiter::new(limit).unwrap();
@@ -136,6 +136,7 @@ fn bare_policy(requests: &[Sent], routes: u32) -> impl Fn() -> f64 {
     move || {
         pass(requests, requests.len(), |sent| {
             let (rules, path) = (rules.load(), sent.path.as_bytes());
+            assert_eq!(memchr::memchr3(b'?', b'%', b'.', path), None);
             let (route, counter) = rules[&path[..memchr::memrchr(b'/', path).unwrap()]];
             let Some(IpAddr::V4(client)) = address::parse(sent.peer.as_bytes()) else {
                 return false;

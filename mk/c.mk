@@ -32,7 +32,12 @@ target/bench/c_loops.so: benches/c/loops.c build
 	mkdir -p $(@D)
 	$(C_COMPILE) -shared -fPIC $< $(C_LINK) -o $@
 
-target/bench/c: $(filter-out %/loops.c,$(wildcard benches/c/*)) build
+# The Python benchmarks load this from the path in SPILE_BENCH_BARE.
+target/bench/bare.so: benches/c/bare.c
+	mkdir -p $(@D)
+	$(C_COMPILE) -shared -fPIC -fno-semantic-interposition $< -o $@
+
+target/bench/c: $(filter-out %/loops.c %/bare.c,$(wildcard benches/c/*)) build
 	mkdir -p $(@D)
 	$(C_COMPILE) $(filter %.c,$^) $(C_LINK) -o $@
 

@@ -29,5 +29,6 @@ lint-python: python-tools
 test-python: library python-tools
 	cd bindings/python && $(PYTEST)
 
-bench-python: library python-tools
-	cd bindings/python && $(PYTHON_ENV) $(PYTHON_VENV)/bin/python benches $(ROWS)
+bench-python: library python-tools target/bench/bare.so
+	cd bindings/python && $(PYTHON_ENV) SPILE_BENCH_BARE=$(CURDIR)/target/bench/bare.so \
+		$(PYTHON_VENV)/bin/python benches $(ROWS)

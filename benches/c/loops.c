@@ -42,6 +42,18 @@ uint64_t spile_bench_check(const spile_limiter *limiter, const spile_key *keys, 
     return grants;
 }
 
+// The floor of spile_bench_check.
+uint64_t spile_bench_bare(const void *table, const spile_key *keys, size_t count,
+                          void (*decide)(const void *, const char *, size_t, spile_decision *)) {
+    uint64_t grants = 0;
+    spile_decision decision = {0};
+    for (size_t i = 0; i < count; i++) {
+        decide(table, keys[i].data, keys[i].len, &decision);
+        grants += decision.allowed;
+    }
+    return grants;
+}
+
 uint64_t spile_bench_check_many(const spile_limiter *limiter, const spile_key *keys, size_t count) {
     uint64_t grants = 0;
     for (size_t done = 0; done < count; done += BATCH) {

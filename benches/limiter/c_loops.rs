@@ -3,12 +3,16 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 
 use spile::Limit;
+use spile::ffi::decision::spile_decision;
 
+use crate::floors::Bare;
 use crate::harness::{PASS, Pass, timed};
 use crate::traffic::Traffic;
 
 type Open = unsafe extern "C" fn(*const c_char, u64) -> *mut c_void;
 type Loop = unsafe extern "C" fn(*mut c_void, *const Key, usize) -> u64;
+type Decide = unsafe extern "C" fn(&Bare, *const u8, usize, &mut spile_decision);
+type BareLoop = unsafe extern "C" fn(&Bare, *const Key, usize, Decide) -> u64;
 type Close = unsafe extern "C" fn(*mut c_void);
 
 #[repr(C)]
@@ -38,13 +42,25 @@ unsafe fn function<F>(name: &CStr) -> F {
     }
 }
 
+fn keys(all: &[String]) -> Vec<Key> {
+    all.iter().map(|key| Key(key.as_ptr(), key.len())).collect()
+}
+
+/// A pass in which C calls the bare table.
+pub fn bare_pass(traffic: &Traffic) -> Pass<'_> {
+    let (table, requests) = (Bare::new(&traffic.clients), keys(&traffic.requests));
+    // SAFETY: the function has this type.
+    let run = unsafe { function::<BareLoop>(c"spile_bench_bare") };
+    Box::new(move || {
+        // SAFETY: the keys point into `traffic`.
+        timed(PASS, || unsafe {
+            run(&table, requests.as_ptr(), requests.len(), Bare::decide) as usize
+        })
+    })
+}
+
 /// A pass through the loop called `name`, on a limiter that has seen every client.
 pub fn pass<'a>(name: &CStr, limit: Limit, traffic: &'a Traffic) -> Pass<'a> {
-    let keys = |all: &[String]| {
-        all.iter()
-            .map(|key| Key(key.as_ptr(), key.len()))
-            .collect::<Vec<_>>()
-    };
     let rate = CString::new(limit.rate().to_string()).unwrap();
     // SAFETY: the functions have these types.
     let (open, run) = unsafe {

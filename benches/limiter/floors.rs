@@ -5,6 +5,8 @@ use std::hint::black_box;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
+use spile::ffi::decision::spile_decision;
+
 use crate::harness::{Harness, Pass, repeated};
 
 /// Another thread can get in first, and a floor does not try again.
@@ -34,6 +36,25 @@ fn counter() -> u64 {
     return unsafe { std::arch::x86_64::_rdtsc() };
     #[cfg(not(target_arch = "x86_64"))]
     kernel(libc::CLOCK_MONOTONIC)
+}
+
+/// An exact limit cannot count in the counter's own units, whose speed is known only roughly. It
+/// carries the kernel's time forward for a short window. This window never ends.
+struct Scale {
+    counter: u64,
+    window: u64,
+    ticks: u64,
+    /// In 2⁶⁴ths.
+    speed: u64,
+}
+
+impl Scale {
+    #[inline(always)]
+    fn now(&self) -> u64 {
+        let elapsed = counter().wrapping_sub(self.counter);
+        assert!(elapsed < self.window);
+        self.ticks + ((u128::from(elapsed) * u128::from(self.speed)) >> 64) as u64
+    }
 }
 
 pub fn precise_bucket(word: &AtomicU64) -> bool {
@@ -68,6 +89,11 @@ impl Line {
     }
 
     #[inline(always)]
+    fn word(&self, fingerprint: u32) -> Option<&AtomicU64> {
+        Some(&self.words[self.find(fingerprint)? % 4])
+    }
+
+    #[inline(always)]
     fn prefetch(&self) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch changes no memory.
@@ -78,18 +104,22 @@ impl Line {
     }
 }
 
-/// The least that a limiter does, in the counter's own units and with no burst too small.
+/// How many ticks the bucket is then short, if it had a token. No burst is too small.
 #[inline(always)]
-fn take(word: &AtomicU64, now: u64) -> bool {
+fn take(word: &AtomicU64, now: u64) -> Option<u64> {
     let seen = word.load(Acquire);
     let full_at = seen.max(now) + 1;
-    full_at - now < 1 << 40 && swap(word, seen, full_at)
+    (full_at - now < BURST_TICKS && swap(word, seen, full_at)).then_some(full_at - now)
 }
 
-/// A table of the default size whose clients are known beforehand. It never frees a slot, knows no
-/// rate and gives no decision.
+const BURST_TICKS: u64 = 1 << 40;
+
+/// A table of the default size whose clients are known beforehand. It never frees a slot, and has
+/// one limit for good.
 pub struct Bare {
     hasher: ahash::RandomState,
+    scale: Scale,
+    ticks_per_token: u64,
     /// The fronts, then a back for each, then room for the last backs to spill into.
     lines: Vec<Line>,
     /// Whether so many keys are in back lines that fetching both at once pays.
@@ -109,11 +139,18 @@ impl Bare {
         lines.resize_with(count, Line::default);
         let mut table = Self {
             hasher: ahash::RandomState::new(),
+            scale: black_box(Scale {
+                counter: 0,
+                window: u64::MAX,
+                ticks: 0,
+                speed: u64::MAX / 3,
+            }),
+            ticks_per_token: black_box(1),
             lines,
             is_crowded: clients.len() > 2 * Self::FRONTS,
         };
         for client in clients {
-            let (front, fingerprint) = table.locate(client);
+            let (front, fingerprint) = table.locate(client.as_bytes());
             let mut places = std::iter::once(front).chain(Self::FRONTS + front..);
             let free = places.find_map(|place| Some((place, table.lines[place].find(0)?)));
             let (place, slot) = free.unwrap();
@@ -124,9 +161,9 @@ impl Bare {
 
     /// The key's front line, which it sends for, and its fingerprint.
     #[inline(always)]
-    fn locate(&self, key: &str) -> (usize, u32) {
+    fn locate(&self, key: &[u8]) -> (usize, u32) {
         let mut hasher = self.hasher.build_hasher();
-        hasher.write(key.as_bytes());
+        hasher.write(key);
         let hash = hasher.finish();
         let front = ((u128::from(hash) * Self::FRONTS as u128) >> 64) as usize;
         self.lines[front].prefetch();
@@ -134,36 +171,52 @@ impl Bare {
     }
 
     #[inline(always)]
-    fn take_in(line: &Line, fingerprint: u32, now: u64) -> Option<bool> {
-        Some(take(&line.words[line.find(fingerprint)? % 4], now))
-    }
-
-    #[inline(always)]
-    fn take_behind(&self, (front, fingerprint): (usize, u32), now: u64) -> bool {
+    fn take_behind(&self, (front, fingerprint): (usize, u32), now: u64) -> Option<u64> {
         let mut backs = self.lines[Self::FRONTS + front..].iter();
-        backs.any(|line| Self::take_in(line, fingerprint, now) == Some(true))
+        take(backs.find_map(|line| line.word(fingerprint))?, now)
     }
 
-    /// A hash, the counter, the key's line and one swap.
+    /// A hash, the time, the key's line and one swap.
     #[inline(always)]
-    pub fn check(&self, key: &str) -> bool {
+    pub fn check(&self, key: &[u8]) -> Option<u64> {
         let (front, fingerprint) = self.locate(key);
         if self.is_crowded {
             self.lines[Self::FRONTS + front].prefetch();
         }
-        let now = counter();
-        Self::take_in(&self.lines[front], fingerprint, now)
-            .unwrap_or_else(|| self.take_behind((front, fingerprint), now))
+        let now = self.scale.now();
+        match self.lines[front].word(fingerprint) {
+            Some(word) => take(word, now),
+            None => self.take_behind((front, fingerprint), now),
+        }
+    }
+
+    /// The same as a call from C, which also says what is left. It checks no argument.
+    ///
+    /// # Safety
+    /// `key` must point to `len` bytes.
+    pub unsafe extern "C" fn decide(&self, key: *const u8, len: usize, out: &mut spile_decision) {
+        // SAFETY: the caller promises it.
+        let taken = self.check(unsafe { std::slice::from_raw_parts(key, len) });
+        let short = taken.unwrap_or(BURST_TICKS);
+        *out = spile_decision {
+            retry_after_ns: 0,
+            reset_after_ns: short,
+            taken: 1,
+            remaining: ((BURST_TICKS - short) / self.ticks_per_token) as u32,
+            allowed: taken.is_some(),
+            degraded: false,
+            reserved: [0; 10],
+        };
     }
 
     /// The same with the lines fetched together, and one reading of the counter.
     pub fn check_many(&self, keys: &[String; 32]) -> usize {
-        let places = keys.each_ref().map(|key| self.locate(key));
-        let (now, mut grants) = (counter(), 0);
+        let places = keys.each_ref().map(|key| self.locate(key.as_bytes()));
+        let (now, mut grants) = (self.scale.now(), 0);
         let (mut behind, mut count) = ([(0, 0); 32], 0);
         for (front, fingerprint) in places {
-            match Self::take_in(&self.lines[front], fingerprint, now) {
-                Some(granted) => grants += usize::from(granted),
+            match self.lines[front].word(fingerprint) {
+                Some(word) => grants += usize::from(take(word, now).is_some()),
                 None => {
                     self.lines[Self::FRONTS + front].prefetch();
                     behind[count] = (front, fingerprint);
@@ -174,23 +227,30 @@ impl Bare {
         let behind = behind[..count].iter();
         grants
             + behind
-                .filter(|&&place| self.take_behind(place, now))
+                .filter_map(|&place| self.take_behind(place, now))
                 .count()
     }
 
-    /// What placing a key without a lock takes: a look at both of its groups, three swaps and a
-    /// fence. It chooses no slot.
+    /// What placing a key without a lock takes: a search of both of its groups, the choice of a
+    /// slot, two swaps, a fence, a search for a twin and a third swap. It chooses only among the
+    /// first group's slots, and nothing is ever found.
     #[inline(always)]
     pub fn place(&self, key: &str) -> bool {
-        let (first, half) = (self.locate(key).0, Self::FRONTS);
+        let ((first, fingerprint), half) = (self.locate(key.as_bytes()), Self::FRONTS);
         let second = (first ^ 128).min(half - 1);
         let lines = [first, half + first, second, half + second].map(|index| &self.lines[index]);
-        let chosen: u32 = lines.iter().map(|line| line.fingerprints[0]).sum();
-        let [bucket, key_word, ..] = &lines[chosen as usize % 4].words;
-        store(bucket, || 1);
-        store(key_word, || 1);
+        lines[1..].iter().for_each(|line| line.prefetch());
+        let is_missing = || lines.iter().all(|line| line.find(fingerprint).is_none());
+        if !is_missing() {
+            return false;
+        }
+        let word = |slot: usize| &lines[slot / 4].words[slot % 4];
+        let ranks = (0..8).map(|slot| word(slot).load(Acquire) << 3 | slot as u64);
+        let oldest = word(ranks.fold(u64::MAX, u64::min) as usize % 8);
+        store(oldest, || 1);
+        store(oldest, || 2);
         fence(SeqCst);
-        take(bucket, counter())
+        is_missing() && take(oldest, self.scale.now()).is_some()
     }
 }
 

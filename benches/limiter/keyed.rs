@@ -31,7 +31,10 @@ const RUST_BATCH: Caller = Caller {
     spile: rust_batch,
     floor: bare_batch,
 };
-const C: Caller = Caller { spile: c, ..RUST };
+const C: Caller = Caller {
+    spile: c,
+    floor: |_, traffic| c_loops::bare_pass(traffic),
+};
 const C_ALLOW: Caller = Caller {
     spile: c_allow,
     ..RUST
@@ -80,7 +83,7 @@ fn c_batch(load: Load, traffic: &Traffic) -> Pass<'_> {
 fn bare(load: Load, traffic: &Traffic) -> Pass<'_> {
     let table = Bare::new(&traffic.clients);
     pass(&traffic.requests, load.threads, PASS, move |key| {
-        table.check(key)
+        table.check(key.as_bytes()).is_some()
     })
 }
 

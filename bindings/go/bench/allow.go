@@ -73,7 +73,7 @@ func (l load) race() []timing {
 	}
 	return race(calls, grants,
 		l.contender(t, "spile", limiter.Allow),
-		l.contender(t, "a bare table in C", bareTable(grants > 0)),
+		l.contender(t, "a bare table in C", bareTable(l.clients, grants > 0)),
 		l.contender(t, "x/time/rate in a map", l.limitersInAMap()),
 		l.contender(t, "sethvargo/go-limiter", take))
 }

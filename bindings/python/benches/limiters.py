@@ -1,6 +1,7 @@
 """`allow` and `check` beside Python's own limiters, each on its in-memory store."""
 
 import ctypes
+import os
 
 import limits
 import throttled
@@ -25,15 +26,20 @@ def spile_check() -> Contender:
 
 
 class Bare:
-    """The least that `allow` does through ctypes: encode the key and call, here to no effect."""
+    """The least that `allow` does through ctypes: check the key, encode it and ask a bare table."""
 
     def __init__(self) -> None:
-        self._handle, self._nothing = ctypes.byref(ctypes.c_char()), ctypes.PyDLL(None).toascii
+        library = ctypes.PyDLL(os.environ["SPILE_BENCH_BARE"])
+        library.bare_clear(ctypes.c_size_t(0))
+        self._handle, self._allow_text = ctypes.byref(ctypes.c_char()), library.bare_allow_text
 
     def allow(self, key: str) -> bool:
-        nothing = self._nothing
-        status: int = nothing(self._handle, key.encode())
-        return status >= 0
+        # C would stop at a NUL. Passing the length instead costs as much as looking for one.
+        if "\0" in key:
+            return False
+        allow_text = self._allow_text
+        status: int = allow_text(self._handle, key.encode())
+        return status == 0
 
 
 def bare_allow() -> Contender:

@@ -1,0 +1,1 @@
+../../../benches/c/bare.c
