@@ -13,6 +13,7 @@ use spile::ffi::policy::decide::spile_policy_decide;
 use spile::ffi::policy::request::{spile_bytes, spile_request};
 use spile::http::{Header, Policy, Request, Rules};
 use spile::{Limit, Limiter, address};
+use wide::u8x16;
 
 const PASS: usize = 400_000;
 /// No client runs out, and no bucket fills up again, while the benchmark runs.
@@ -121,23 +122,35 @@ fn plain_check(requests: &[Sent], burst: u32) -> impl Fn() -> f64 {
     }
 }
 
-/// The least that any policy does: hold its rules against a reload, parse the address, look for a
-/// query, an escape or a dot segment, look the path up once, check and count. It knows where these
-/// paths' patterns end, and has no capitals, no doubled slashes, no proxies and no verdict.
+/// Where the last slash is in a path of up to 32 bytes, unless it has a query, an escape or a dot.
+#[inline(always)]
+fn last_slash(path: &[u8]) -> Option<usize> {
+    let (Some(&head), Some(&tail)) = (path.first_chunk::<16>(), path.last_chunk::<16>()) else {
+        return path.iter().rposition(|&byte| byte == b'/');
+    };
+    let places = |bytes, byte| u8x16::from(bytes).simd_eq(u8x16::splat(byte)).to_bitmask();
+    let odd = |bytes| places(bytes, b'?') | places(bytes, b'%') | places(bytes, b'.');
+    let last = places(tail, b'/').checked_ilog2()? as usize;
+    (odd(head) | odd(tail) == 0).then_some(path.len() - 16 + last)
+}
+
+/// The least that any policy does: hold its rules against a reload, parse the address, scan the
+/// path, look it up once, check and count. It knows that eight bytes tell these routes apart, and
+/// has no patterns, no second reading of the path, no proxies and no verdict.
 fn bare_policy(requests: &[Sent], routes: u32) -> impl Fn() -> f64 {
     let limit = Limit::new("10/s".parse().unwrap(), 100_000_000).unwrap();
     let limiter = Limiter::new(limit).unwrap();
+    let name =
+        |prefix: &[u8]| u64::from_le_bytes(*prefix.last_chunk().unwrap()) + prefix.len() as u64;
     let rule = |route| {
         let prefix = format!("/api/{}", resource(route));
-        let counter = limiter.rule(&prefix);
-        (prefix.into_bytes(), (route, counter))
+        (name(prefix.as_bytes()), (route, limiter.rule(&prefix)))
     };
     let rules = ArcSwap::from_pointee(ahash::AHashMap::from_iter((0..routes).map(rule)));
     move || {
         pass(requests, requests.len(), |sent| {
             let (rules, path) = (rules.load(), sent.path.as_bytes());
-            assert_eq!(memchr::memchr3(b'?', b'%', b'.', path), None);
-            let (route, counter) = rules[&path[..memchr::memrchr(b'/', path).unwrap()]];
+            let (route, counter) = rules[&name(&path[..last_slash(path).unwrap()])];
             let Some(IpAddr::V4(client)) = address::parse(sent.peer.as_bytes()) else {
                 return false;
             };
@@ -216,28 +229,12 @@ fn respelt(spell: fn(String) -> String) -> Race {
 }
 
 fn beside_100_routes(routes: u32) -> Race {
-    fn among(requests: &[Sent], routes: u32) -> impl Fn() -> [f64; 2] {
-        let (policy, bare) = (
-            policy(routes, GENEROUS, "ip", ""),
-            bare_policy(requests, routes),
-        );
-        move || {
-            [
-                pass(requests, PASS, |sent| decide(&policy, &sent.request())),
-                bare(),
-            ]
-        }
-    }
-    let requests = [routes, 100].map(|routes| traffic(10_000, routes, |path| path));
-    let (many, few) = (among(&requests[0], routes), among(&requests[1], 100));
-    let [many, few, bare_many, bare_few] = warm_medians(|| {
-        let ([many, bare_many], [few, bare_few]) = (many(), few());
-        [many, few, bare_many, bare_few]
-    });
-    Race {
-        floor: Some([bare_many, bare_few]),
-        ..Race::new(many, "100 routes", few)
-    }
+    let among = |routes| {
+        let policy = policy(routes, GENEROUS, "ip", "");
+        let requests = traffic(10_000, routes, |path| path);
+        move || pass(&requests, PASS, |sent| decide(&policy, &sent.request()))
+    };
+    race(among(routes), "100 routes", among(100))
 }
 
 fn with_headers(key: &str, more: &str) -> Race {
@@ -383,7 +380,7 @@ fn main() {
                 floor,
             } = run();
             print_row(id, work, ours, Some(peer), unit, goal);
-            if let Some([bare, theirs]) = floor.filter(|_| goal != "-") {
+            if let Some([bare, theirs]) = floor {
                 print_row(
                     id,
                     &format!("Floor: {work}"),

@@ -2,11 +2,15 @@
 // no rate and is for one thread until its keys are placed.
 
 #define _DEFAULT_SOURCE
+#include <assert.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 // The fronts, then a back for each, then room for the last backs to spill into.
 enum { FRONTS = 250000 };
@@ -18,6 +22,7 @@ static _Alignas(2 << 20) struct line {
 static bool is_crowded;
 
 void bare_clear(size_t clients) {
+    assert(clients <= 4 * FRONTS);
     madvise(lines, sizeof lines, MADV_HUGEPAGE);
     memset(lines, 0, sizeof lines);
     is_crowded = clients > 2 * FRONTS;
@@ -25,9 +30,15 @@ void bare_clear(size_t clients) {
 
 // A bit for each slot with this fingerprint, without a branch on each.
 static inline unsigned matches(const struct line *line, uint32_t fingerprint) {
+#ifdef __x86_64__
+    __m128i all = _mm_load_si128((const __m128i *)line->fingerprints);
+    __m128i equal = _mm_cmpeq_epi32(all, _mm_set1_epi32((int)fingerprint));
+    return (unsigned)_mm_movemask_ps(_mm_castsi128_ps(equal));
+#else
     const uint32_t *each = line->fingerprints;
     return (each[0] == fingerprint) | (each[1] == fingerprint) << 1 |
            (each[2] == fingerprint) << 2 | (each[3] == fingerprint) << 3;
+#endif
 }
 
 // A key that is missing takes a free slot.

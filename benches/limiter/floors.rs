@@ -2,10 +2,12 @@
 
 use std::hash::{BuildHasher, Hasher};
 use std::hint::black_box;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
+use std::ops::Deref;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use spile::ffi::decision::spile_decision;
+use wide::u32x4;
 
 use crate::harness::{Harness, Pass, repeated};
 
@@ -53,8 +55,14 @@ impl Scale {
     fn now(&self) -> u64 {
         let elapsed = counter().wrapping_sub(self.counter);
         assert!(elapsed < self.window);
-        self.ticks + ((u128::from(elapsed) * u128::from(self.speed)) >> 64) as u64
+        self.ticks + times(elapsed, self.speed)
     }
+}
+
+/// `fraction` is in 2⁶⁴ths.
+#[inline(always)]
+fn times(number: u64, fraction: u64) -> u64 {
+    ((u128::from(number) * u128::from(fraction)) >> 64) as u64
 }
 
 pub fn precise_bucket(word: &AtomicU64) -> bool {
@@ -69,22 +77,21 @@ pub fn coarse_bucket(word: &AtomicU64) -> bool {
     store(word, || kernel(libc::CLOCK_MONOTONIC_COARSE))
 }
 
-#[derive(Default)]
 #[repr(align(64))]
 struct Line {
     /// Zero where a slot is free. They are filled in before any timing, so they need not be atomic.
     fingerprints: [u32; 4],
     words: [AtomicU64; 4],
+    /// Stands for the key word when a key is placed.
+    spare: AtomicU64,
 }
 
 impl Line {
     /// Without a branch on each slot.
     #[inline(always)]
     fn find(&self, fingerprint: u32) -> Option<usize> {
-        let bits = self.fingerprints.iter().rev();
-        let bits = bits.fold(0u32, |bits, &each| {
-            bits * 2 + u32::from(each == fingerprint)
-        });
+        let matches = u32x4::from(self.fingerprints).simd_eq(u32x4::splat(fingerprint));
+        let bits = matches.to_bitmask();
         (bits != 0).then(|| bits.trailing_zeros() as usize)
     }
 
@@ -104,6 +111,41 @@ impl Line {
     }
 }
 
+/// Fresh huge pages, which only the kernel zeroes.
+struct Lines(&'static mut [Line]);
+
+impl Lines {
+    fn new(count: usize) -> Self {
+        let (len, access) = (
+            count * size_of::<Line>(),
+            libc::PROT_READ | libc::PROT_WRITE,
+        );
+        let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: the mapping is new, large enough and aligned, and zeros are an empty line.
+        unsafe {
+            let start = libc::mmap(std::ptr::null_mut(), len, access, kind, -1, 0);
+            assert_ne!(start, libc::MAP_FAILED);
+            libc::madvise(start, len, libc::MADV_HUGEPAGE);
+            Self(std::slice::from_raw_parts_mut(start.cast(), count))
+        }
+    }
+}
+
+impl Deref for Lines {
+    type Target = [Line];
+
+    fn deref(&self) -> &[Line] {
+        self.0
+    }
+}
+
+impl Drop for Lines {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made, and nothing borrows it any more.
+        unsafe { libc::munmap(self.0.as_mut_ptr().cast(), size_of_val(self.0)) };
+    }
+}
+
 /// How many ticks the bucket is then short, if it had a token. No burst is too small.
 #[inline(always)]
 fn take(word: &AtomicU64, now: u64) -> Option<u64> {
@@ -119,9 +161,10 @@ const BURST_TICKS: u64 = 1 << 40;
 pub struct Bare {
     hasher: ahash::RandomState,
     scale: Scale,
-    ticks_per_token: u64,
+    /// In 2⁶⁴ths.
+    tokens_per_tick: u64,
     /// The fronts, then a back for each, then room for the last backs to spill into.
-    lines: Vec<Line>,
+    lines: Lines,
     /// Whether so many keys are in back lines that fetching both at once pays.
     is_crowded: bool,
 }
@@ -131,13 +174,7 @@ impl Bare {
     const FRONTS: usize = spile::DEFAULT_CAPACITY as usize / 4;
 
     pub fn new(clients: &[String]) -> Self {
-        let count = 2 * Self::FRONTS + 16;
-        let mut lines = Vec::<Line>::with_capacity(count);
-        let page = lines.as_mut_ptr().map_addr(|address| address & !4095);
-        // SAFETY: the advice changes no contents.
-        unsafe { libc::madvise(page.cast(), count * size_of::<Line>(), libc::MADV_HUGEPAGE) };
-        lines.resize_with(count, Line::default);
-        let mut table = Self {
+        let table = Self {
             hasher: ahash::RandomState::new(),
             scale: black_box(Scale {
                 counter: 0,
@@ -145,8 +182,8 @@ impl Bare {
                 ticks: 0,
                 speed: u64::MAX / 3,
             }),
-            ticks_per_token: black_box(1),
-            lines,
+            tokens_per_tick: black_box(u64::MAX),
+            lines: Lines::new(2 * Self::FRONTS + 16),
             is_crowded: clients.len() > 2 * Self::FRONTS,
         };
         for client in clients {
@@ -154,7 +191,7 @@ impl Bare {
             let mut places = std::iter::once(front).chain(Self::FRONTS + front..);
             let free = places.find_map(|place| Some((place, table.lines[place].find(0)?)));
             let (place, slot) = free.unwrap();
-            table.lines[place].fingerprints[slot] = fingerprint;
+            table.lines.0[place].fingerprints[slot] = fingerprint;
         }
         table
     }
@@ -165,7 +202,7 @@ impl Bare {
         let mut hasher = self.hasher.build_hasher();
         hasher.write(key);
         let hash = hasher.finish();
-        let front = ((u128::from(hash) * Self::FRONTS as u128) >> 64) as usize;
+        let front = times(Self::FRONTS as u64, hash) as usize;
         self.lines[front].prefetch();
         (front, hash as u32 | 1)
     }
@@ -202,7 +239,7 @@ impl Bare {
             retry_after_ns: 0,
             reset_after_ns: short,
             taken: 1,
-            remaining: ((BURST_TICKS - short) / self.ticks_per_token) as u32,
+            remaining: times(BURST_TICKS - short, self.tokens_per_tick) as u32,
             allowed: taken.is_some(),
             degraded: false,
             reserved: [0; 10],
@@ -232,8 +269,8 @@ impl Bare {
     }
 
     /// What placing a key without a lock takes: a search of both of its groups, the choice of a
-    /// slot, two swaps, a fence, a search for a twin and a third swap. It chooses only among the
-    /// first group's slots, and nothing is ever found.
+    /// slot, two swaps, a search for a twin and a third swap. It chooses only among the four slots
+    /// of the front line, and no search finds anything.
     #[inline(always)]
     pub fn place(&self, key: &str) -> bool {
         let ((first, fingerprint), half) = (self.locate(key.as_bytes()), Self::FRONTS);
@@ -244,13 +281,13 @@ impl Bare {
         if !is_missing() {
             return false;
         }
-        let word = |slot: usize| &lines[slot / 4].words[slot % 4];
-        let ranks = (0..8).map(|slot| word(slot).load(Acquire) << 3 | slot as u64);
-        let oldest = word(ranks.fold(u64::MAX, u64::min) as usize % 8);
-        store(oldest, || 1);
-        store(oldest, || 2);
-        fence(SeqCst);
-        is_missing() && take(oldest, self.scale.now()).is_some()
+        let words = &lines[0].words;
+        let ranks = (0..4).map(|slot| words[slot].load(Acquire) << 2 | slot as u64);
+        let oldest = ranks.fold(u64::MAX, u64::min);
+        let (bucket, now) = (&words[oldest as usize % 4], self.scale.now());
+        swap(bucket, oldest >> 2, 1);
+        swap(&lines[0].spare, 0, 0);
+        is_missing() && swap(bucket, 1, now)
     }
 }
 
@@ -273,12 +310,12 @@ pub fn rows(harness: &mut Harness) {
 }
 
 /// As many lines as the default table has, each of which names the next, in one random cycle.
-fn chain_of_lines() -> Vec<Line> {
-    let mut lines = Bare::new(&[]).lines;
+fn chain_of_lines() -> Lines {
+    let lines = Bare::new(&[]).lines;
     let mut order: Vec<_> = (0..lines.len()).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut order);
     for (&from, &to) in order.iter().zip(order.iter().cycle().skip(1)) {
-        lines[from].fingerprints[0] = to as u32;
+        lines.0[from].fingerprints[0] = to as u32;
     }
     lines
 }
