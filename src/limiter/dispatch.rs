@@ -49,7 +49,9 @@ impl Limiter {
         let Some(held) = front.find() else {
             lookahead::note_miss();
             return finish(match action {
-                Action::Check { cost } => self.check_elsewhere(key_hash, cost, terms),
+                Action::Check { cost } => {
+                    self.check_elsewhere(key_hash, cost, terms, early.map(|tick| (tick, era.tag)))
+                }
                 _ => self.apply_in_full(key_hash, (action, terms)),
             });
         };
@@ -71,14 +73,22 @@ impl Limiter {
         decision[0]
     }
 
-    /// For a key that is not in its front line. Its arguments all fit in registers.
+    /// For a key that is not in its front line. `early` is a tick and the tag of its era.
     #[cold]
     #[inline(never)]
-    fn check_elsewhere(&self, key_hash: u64, cost: u64, terms: Terms<'_>) -> Decision {
+    fn check_elsewhere(
+        &self,
+        key_hash: u64,
+        cost: u64,
+        terms: Terms<'_>,
+        early: Option<(u64, u64)>,
+    ) -> Decision {
         let (action, mut room) = (Action::Check { cost }, MaybeUninit::uninit());
         let era = self.era_in(terms, &mut room);
         self.used_limits.note(era.tag);
-        match self.table().try_elsewhere(key_hash, era, cost) {
+        // The limit may have changed, and the tick with it.
+        let early = early.and_then(|(tick, tag)| (tag == era.tag).then_some(tick));
+        match self.table().try_elsewhere(key_hash, era, cost, early) {
             Some(step) => self.conclude(&step, era, action),
             None => self.apply_in_full(key_hash, (action, terms)),
         }

@@ -47,7 +47,7 @@ impl Line {
     /// A bit for each key word that may have `fingerprint`. A branch on each would be mispredicted.
     #[cfg(not(all(target_arch = "x86_64", not(loom))))]
     #[inline(always)]
-    fn match_bits(&self, fingerprint: u64) -> u32 {
+    pub(super) fn match_bits(&self, fingerprint: u64) -> u32 {
         let matches = |key: &AtomicU64| {
             key.load(std::sync::atomic::Ordering::Relaxed) >> HIGH_SHIFT == fingerprint
         };
@@ -59,7 +59,7 @@ impl Line {
     /// the line, the processor gets further into the caller's next work.
     #[cfg(all(target_arch = "x86_64", not(loom)))]
     #[inline(always)]
-    fn match_bits(&self, fingerprint: u64) -> u32 {
+    pub(super) fn match_bits(&self, fingerprint: u64) -> u32 {
         use std::arch::x86_64::{
             _mm_castsi128_ps, _mm_cmpeq_epi32, _mm_movemask_ps, _mm_set1_epi32,
         };
@@ -233,7 +233,7 @@ mod tests {
             let (key_hash, now_ns) = (id ^ era.tag, table.timer.now_ns());
             let in_full = || table.apply(&Target::new(key_hash, &era), action, now_ns);
             let step = match action {
-                Action::Check { cost } => table.try_elsewhere(key_hash, &era, cost),
+                Action::Check { cost } => table.try_elsewhere(key_hash, &era, cost, None),
                 _ => None,
             };
             step.unwrap_or_else(in_full).decision(&limit).remaining

@@ -103,16 +103,29 @@ impl<'a> Table<'a> {
 
     /// One try at a check whose bucket was not in its front line, and may be new. `None` means
     /// that it needs [`apply`](Self::apply) or [`apply_under`](Self::apply_under).
+    ///
+    /// `early` is as for [`try_apply`].
     #[inline(always)]
-    pub(crate) fn try_elsewhere(&self, key_hash: u64, era: &Era, cost: u64) -> Option<Step> {
+    pub(crate) fn try_elsewhere(
+        &self,
+        key_hash: u64,
+        era: &Era,
+        cost: u64,
+        early: Option<u64>,
+    ) -> Option<Step> {
         let (target, action) = (Target::new(key_hash, era), Action::Check { cost });
         let home = self.home(target.id);
-        let now_ns = self.timer.recent_ns();
-        match home.find() {
-            Some(held) => held.try_apply(era, action, self.timer, Some(era.limit.tick_at(now_ns))),
-            None if now_ns < era.carry_until_ns => None,
-            None => self.insert(&home, &target, action, now_ns),
+        if let Some(held) = home.find() {
+            return held.try_apply(era, action, self.timer, early);
         }
+        // The millisecond is enough to choose a slot. A bucket that inherits nothing gives the same
+        // answer at any time, and is stored with a new reading.
+        let now = early.unwrap_or_else(|| self.timer.recent_tick(&era.limit));
+        let now_ns = era.limit.split(now).0 * NS_PER_MS;
+        if now_ns < era.carry_until_ns {
+            return None;
+        }
+        self.insert(&home, &target, action, now_ns)
     }
 
     /// Carries out `action`. `now_ns` is a reading taken at any time since the caller was called.

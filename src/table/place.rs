@@ -8,7 +8,7 @@ use std::hint::select_unpredictable;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use super::home::{Home, WIDTH};
-use super::slot::{NOBODY, Seen, State};
+use super::slot::{NOBODY, Seen, State, Word};
 use crate::sync::fence;
 
 /// What a look at all of a key's slots found.
@@ -26,6 +26,12 @@ pub(super) enum Survey<'a> {
 /// A bucket that has been full for this long has a client that is not worth saving a slot for.
 const RECENT_MS: u64 = 60_000;
 const GROUP_SLOTS: usize = 2 * WIDTH;
+
+/// A bucket that was full by this millisecond is idle.
+#[inline(always)]
+fn idle_by_ms(now_ms: u64) -> u64 {
+    now_ms.saturating_sub(RECENT_MS + 1)
+}
 
 /// How good a slot is to take, lowest first: an idle one, a full bucket by its age, a claim that
 /// may be a dead process's, and last a bucket that is short. The position breaks ties.
@@ -46,7 +52,7 @@ impl Rank {
         let order = match seen.state() {
             State::Bucket(word) => {
                 let ms = word.full_by_ms();
-                let is_idle = ms < now_ms.saturating_sub(RECENT_MS);
+                let is_idle = ms <= idle_by_ms(now_ms);
                 select_unpredictable(is_idle, Self::IDLE, Self::order_of(ms))
             }
             _ if seen.owner() == NOBODY => Self::IDLE,
@@ -59,11 +65,6 @@ impl Rank {
     #[inline(always)]
     fn last_of(order: u64) -> Self {
         Self((order + 1) * Home::SLOTS as u64 - 1)
-    }
-
-    #[inline(always)]
-    fn order(self) -> u64 {
-        self.0 / Home::SLOTS as u64
     }
 
     #[inline(always)]
@@ -133,16 +134,30 @@ impl<'a> Home<'a> {
     }
 
     /// An idle slot in the first group's front line, where a check looks first, while that group is
-    /// less than half in use. Otherwise it is the best slot of the less crowded group.
+    /// less than half in use. Taking it costs nobody anything, and `secure` finds a twin in the
+    /// second group, so only that slot needs a proper reading.
     #[inline(always)]
+    fn idle_in_front(&self, now_ms: u64) -> Option<Survey<'a>> {
+        let (full, idle) = (Word::at_ms(now_ms), Word::at_ms(idle_by_ms(now_ms)));
+        let (mut in_use, mut chosen) = (0, WIDTH);
+        for position in (0..GROUP_SLOTS).rev() {
+            let word = self.slot(position).guess();
+            in_use += usize::from(word > full);
+            chosen = select_unpredictable(position >= WIDTH && word <= idle, position, chosen);
+        }
+        let [back, front, ..] = self.lines;
+        let seen = front.slot(chosen % WIDTH).read();
+        let is_idle = matches!(seen.state(), State::Bucket(word) if word <= idle);
+        // A twin that is named here has to be helped, in case its thread has stopped.
+        let twins = back.match_bits(self.fingerprint) | front.match_bits(self.fingerprint);
+        (is_idle && in_use < WIDTH && twins == 0).then_some(Survey::Free(chosen, seen))
+    }
+
+    /// The best slot of the less crowded group. Inlined, it would slow down the usual case.
+    #[inline(never)]
     fn best_slot(&self, now_ms: u64) -> Result<Rank, usize> {
         let [first, second] = &mut [const { Group([Rank(0); GROUP_SLOTS]) }; 2];
         self.rank(0, now_ms, first)?;
-        let in_front = best_of(&first.0[WIDTH..]);
-        if in_front.order() == Rank::IDLE && first.in_use(now_ms) < WIDTH {
-            // Taking it costs nobody anything, and `secure` finds a twin in the second group.
-            return Ok(in_front);
-        }
         self.rank(GROUP_SLOTS, now_ms, second)?;
         let (load, other_load) = (first.load(now_ms), second.load(now_ms));
         let is_first = if load == other_load {
@@ -161,6 +176,9 @@ impl<'a> Home<'a> {
     /// Looks for a slot to give this key.
     #[inline(always)]
     pub(super) fn survey(&self, now_ms: u64) -> Survey<'a> {
+        if let Some(free) = self.idle_in_front(now_ms) {
+            return free;
+        }
         let best = self.best_slot(now_ms);
         let position = best.map_or_else(|own| own, Rank::position);
         let seen = self.slot(position).read();

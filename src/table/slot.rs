@@ -58,6 +58,12 @@ impl Word {
         (1 << HIGH_SHIFT) - u64::from(limit.ticks_per_ms)
     }
 
+    /// The last word that is full at the start of `ms`.
+    #[inline(always)]
+    pub(super) fn at_ms(ms: u64) -> Self {
+        Self(ms << HIGH_SHIFT)
+    }
+
     /// The first millisecond at whose start the bucket is full.
     #[inline(always)]
     pub(super) fn full_by_ms(self) -> u64 {
@@ -102,6 +108,12 @@ impl<'a> Slot<'a> {
             }
             key = key_after;
         }
+    }
+
+    /// The bucket's word, unless a claim or a race makes it anything at all.
+    #[inline(always)]
+    pub(super) fn guess(self) -> Word {
+        Word(self.bucket.load(Relaxed) ^ mask(self.key.load(Relaxed)))
     }
 
     /// The slot as the home of `fingerprint`, if its key word says so.

@@ -111,7 +111,7 @@ impl World {
         let early = (!self.reads_clock_late).then(|| self.timer.recent_tick(&era.limit));
         let quick = match (Front::of(&self.lines, target.id).find(), action) {
             (Some(held), _) => held.try_apply(era, action, &self.timer, early),
-            (None, Action::Check { cost }) => table.try_elsewhere(key_hash, era, cost),
+            (None, Action::Check { cost }) => table.try_elsewhere(key_hash, era, cost, early),
             (None, _) => None,
         };
         quick.unwrap_or_else(|| match self.timer.recent_ns() {
