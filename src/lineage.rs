@@ -221,8 +221,7 @@ impl Lineage {
             full_at: 0,
             unless_from: 0,
         };
-        for pair in chain.windows(2).rev() {
-            let (new, old) = (pair[0], pair[1]);
+        for &[new, old] in chain.array_windows().rev() {
             let full_at = start.raise(stored(old));
             start = Start {
                 full_at: carry_over(&old.limit, full_at, &new.limit, new.since_ns),

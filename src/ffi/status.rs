@@ -108,9 +108,7 @@ impl spile_error {
             return;
         }
         let room = size_of::<Self>() - 1;
-        let len = (0..=text.len().min(room))
-            .rfind(|&end| text.is_char_boundary(end))
-            .unwrap_or(0);
+        let len = text.floor_char_boundary(room);
         error
             .cast::<u8>()
             .copy_from_nonoverlapping(text.as_ptr(), len);

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::words::{WINDOW, places_between, places_of, window_around};
 
 /// Room for a path on the stack. Only an unusually long one goes to the heap.
-pub(super) type PathBuffer = SmallVec<[u8; 8192]>;
+pub(super) type PathBuffer = SmallVec<u8, 8192>;
 
 /// What a client must escape in a path, besides bytes outside ASCII.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'%').add(b'?');
@@ -132,7 +132,7 @@ impl<'a> Plain<'a> {
 /// Undoes a server's decoding, so that the path is not decoded twice.
 pub(super) fn encode(decoded: &[u8], out: &mut PathBuffer) {
     for part in percent_encode(decoded, ESCAPED) {
-        out.extend_from_slice(part.as_bytes());
+        out.extend(part.as_bytes());
     }
 }
 
@@ -140,7 +140,7 @@ pub(super) fn encode(decoded: &[u8], out: &mut PathBuffer) {
 pub(super) fn normalise(path: &[u8], out: &mut PathBuffer) {
     let path = memchr::memchr(b'#', path).map_or(path, |fragment| &path[..fragment]);
     out.push(b'/');
-    for byte in percent_decode(path).chain([b'/']) {
+    for byte in percent_decode(path).chain(*b"/") {
         if byte != b'/' {
             out.push(byte.to_ascii_lowercase());
         } else if out.ends_with(b"/.") {

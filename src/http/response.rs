@@ -1,5 +1,6 @@
 //! The status, headers and body that tell a client about a limit.
 
+use core::fmt::NumBuffer;
 use std::borrow::Cow;
 use std::fmt::Write;
 use std::str::FromStr;
@@ -252,7 +253,7 @@ impl<'a> Response<'a> {
         if let Some(seconds) = self.retry_after_seconds() {
             send(
                 "Retry-After",
-                itoa::Buffer::new().format(seconds).as_bytes(),
+                seconds.format_into(&mut NumBuffer::new()).as_bytes(),
             );
         }
         match (self.responder.headers, &self.outcome) {
@@ -264,22 +265,26 @@ impl<'a> Response<'a> {
 
     #[inline]
     fn x_ratelimit_headers(&self, outcome: &Outcome, mut send: impl FnMut(&'static str, &[u8])) {
-        let mut digits = itoa::Buffer::new();
+        let mut digits = NumBuffer::new();
         if self.knows_tokens {
             send(
                 "X-RateLimit-Remaining",
-                digits.format(outcome.decision.remaining).as_bytes(),
+                outcome
+                    .decision
+                    .remaining
+                    .format_into(&mut digits)
+                    .as_bytes(),
             );
         }
         send(
             "X-RateLimit-Burst-Capacity",
-            digits.format(outcome.limit.burst()).as_bytes(),
+            outcome.limit.burst().format_into(&mut digits).as_bytes(),
         );
         let mut written = ArrayString::<48>::new();
         let rate = self
             .rate_text
             .unwrap_or_else(|| match outcome.limit.rate().as_per_second() {
-                whole if whole == whole as u32 as f64 => digits.format(whole as u32),
+                whole if whole == whole as u32 as f64 => (whole as u32).format_into(&mut digits),
                 fraction => {
                     // The slowest rate takes 26 characters.
                     let _ = write!(written, "{fraction}");
@@ -289,7 +294,7 @@ impl<'a> Response<'a> {
         send("X-RateLimit-Replenish-Rate", rate.as_bytes());
         send(
             "X-RateLimit-Requested-Tokens",
-            digits.format(outcome.cost).as_bytes(),
+            outcome.cost.format_into(&mut NumBuffer::new()).as_bytes(),
         );
     }
 
@@ -333,7 +338,7 @@ impl<'a> Response<'a> {
         write(br#"{"error":"rate limit exceeded""#);
         if let Some(seconds) = self.retry_after_seconds() {
             write(br#","retryAfter":"#);
-            write(itoa::Buffer::new().format(seconds).as_bytes());
+            write(seconds.format_into(&mut NumBuffer::new()).as_bytes());
         }
         write(b"}");
     }
@@ -358,5 +363,5 @@ fn push_quoted(value: &mut Value, name: &[u8]) {
 
 fn push_parameter(value: &mut Value, name: u8, number: u64) {
     value.extend([b';', name, b'=']);
-    value.extend(itoa::Buffer::new().format(number).bytes());
+    value.extend(number.format_into(&mut NumBuffer::new()).bytes());
 }

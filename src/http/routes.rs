@@ -73,7 +73,7 @@ impl Routes {
         let mut lowered = PathBuffer::new();
         let mut normalised = plain.path.trimmed();
         if plain.has_capitals {
-            lowered.extend_from_slice(normalised.bytes);
+            lowered.extend(normalised.bytes);
             lowered.make_ascii_lowercase();
             normalised = normalised.respelt(&lowered);
         }
@@ -129,7 +129,7 @@ fn normalise_host(header: &[u8], out: &mut ArrayVec<u8, { MAX_HOST_BYTES + 1 }>)
         _ => memchr::memchr2(b':', b',', header),
     };
     let name = &header[..end.unwrap_or(header.len())];
-    let name = name.strip_suffix(b".").unwrap_or(name);
+    let name = name.trim_suffix(b".");
     let name = &name[name.len().saturating_sub(out.capacity())..];
     out.extend(name.iter().map(u8::to_ascii_lowercase));
 }

@@ -93,18 +93,14 @@ fn parse_method(text: &str) -> Result<String, String> {
 }
 
 fn parse_host(text: &str) -> Result<String, String> {
-    let host = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let host = text.trim_suffix('.').to_ascii_lowercase();
     let is_label = |label: &str| {
         !label.is_empty()
             && label
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
     };
-    let is_name = host
-        .strip_prefix("*.")
-        .unwrap_or(&host)
-        .split('.')
-        .all(is_label);
+    let is_name = host.trim_prefix("*.").split('.').all(is_label);
     let bracketed = host
         .strip_prefix('[')
         .and_then(|rest| rest.strip_suffix(']'));

@@ -68,7 +68,7 @@ impl Warnings {
         let postpone = |due| (now >= due).then_some(now + STORE_WARNING_INTERVAL_NS);
         if self
             .next_store_warning_ns
-            .fetch_update(Relaxed, Relaxed, postpone)
+            .try_update(Relaxed, Relaxed, postpone)
             .is_ok()
         {
             self.waiting.fetch_or(Warning::StoreFailed.bit(), AcqRel);

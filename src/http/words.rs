@@ -82,7 +82,7 @@ pub(super) fn is_name(text: &[u8], lower_case: &[u8]) -> bool {
     text.len() == lower_case.len()
         && (0..text.len()).step_by(WINDOW).all(|at| {
             let [given, wanted] =
-                [text, lower_case].map(|text| u8x16::new(window_around(text, at).1));
+                [text, lower_case].map(|text| u8x16::from(window_around(text, at).1));
             let capitals = between(given, b'A', b'Z');
             (given | capitals & u8x16::splat(b'a' - b'A'))
                 .simd_eq(wanted)

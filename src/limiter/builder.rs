@@ -12,7 +12,7 @@ use crate::options::check_capacity;
 use crate::region::{Region, Wanted, file};
 use crate::{Access, Clock, Error, ErrorKind, Limit, Lineage, MAX_KEY_LEN, OnStoreError, WhenFull};
 
-const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// The options of a [`Limiter`].
 #[derive(Clone)]

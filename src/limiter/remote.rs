@@ -8,7 +8,7 @@ pub(super) use crate::store::Remote;
 use crate::store::{Mode, Pending, Started, Store};
 use crate::{Action, Decision, Error, ErrorKind, OnStoreError, Operation};
 
-const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
+const MAX_TIMEOUT: Duration = Duration::from_hours(1);
 
 #[derive(Clone)]
 pub(super) struct RemoteOptions {

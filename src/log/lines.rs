@@ -86,7 +86,7 @@ fn append(line: &mut Vec<u8>, more: &[u8]) {
 /// Byte order marks are dropped from every line, since `cat` leaves them between files.
 fn trim(text: &[u8]) -> &[u8] {
     let text = skip_hole(text);
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let text = text.trim_prefix("\u{feff}".as_bytes());
     if text.trim_ascii().is_empty() {
         &[]
     } else {

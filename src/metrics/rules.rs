@@ -118,9 +118,6 @@ fn shorten(name: &str) -> Cow<'_, str> {
         return Cow::Borrowed(name);
     }
     let ending = format!("…{:08x}", digest(&[], name) as u32);
-    let mut end = Name::MAX_BYTES - ending.len();
-    while !name.is_char_boundary(end) {
-        end -= 1;
-    }
+    let end = name.floor_char_boundary(Name::MAX_BYTES - ending.len());
     Cow::Owned(name[..end].to_owned() + &ending)
 }

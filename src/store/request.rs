@@ -7,7 +7,7 @@ use crate::lineage::Start;
 use crate::{Action, Limit};
 
 /// A manual clock may stand still while the store's runs on, so its buckets are kept this much longer.
-pub(super) const MANUAL_CLOCK_GRACE: Duration = Duration::from_secs(3600);
+pub(super) const MANUAL_CLOCK_GRACE: Duration = Duration::from_hours(1);
 
 /// Names a bucket: a cryptographic digest of the limiter's name, the client's key and the limit.
 pub type BucketKey = [u8; 16];

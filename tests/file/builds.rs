@@ -1,5 +1,6 @@
 //! Builds with different CPU flags agree on a file.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
@@ -9,9 +10,17 @@ use crate::{Scene, remaining};
 /// With AES, ahash is another function altogether. The other build has it if this one has not.
 const HAS_AES: bool = cfg!(target_feature = "aes");
 
-fn run(command: &mut Command) -> String {
-    stdout_of(command.current_dir(env!("CARGO_MANIFEST_DIR")))
-}
+const MANIFEST: &str = concat!(
+    "package = { name = 'peer', edition = '2024' }\n",
+    "workspace = {}\n",
+    "lints.rust.warnings = 'deny'\n",
+    "bin = [{ name = 'peer', path = '",
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/file/peer/main.rs' }]\n",
+    "dependencies.spile = { default-features = false, path = '",
+    env!("CARGO_MANIFEST_DIR"),
+    "' }\n",
+);
 
 #[test]
 fn a_build_with_other_cpu_flags_shares_the_buckets() {
@@ -21,29 +30,11 @@ fn a_build_with_other_cpu_flags_shares_the_buckets() {
     } else {
         "-Ctarget-cpu=native"
     };
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cpu-flags");
-    let (built, peer) = (target.join("debug"), target.join("peer"));
-    run(Command::new(env!("CARGO"))
-        .args([
-            "build",
-            "--locked",
-            "--lib",
-            "--no-default-features",
-            "--target-dir",
-        ])
-        .arg(&target)
-        .env("CARGO_ENCODED_RUSTFLAGS", flag));
-    run(Command::new("rustc")
-        .args([
-            "--edition=2024",
-            "-Dwarnings",
-            flag,
-            "tests/file/peer/main.rs",
-        ])
-        .arg(format!("--extern=spile={}/libspile.rlib", built.display()))
-        .arg(format!("-Ldependency={}/deps", built.display()))
-        .arg("-o")
-        .arg(&peer));
+    let project = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cpu-flags");
+    fs::create_dir_all(&project).unwrap();
+    fs::write(project.join("Cargo.toml"), MANIFEST).unwrap();
+    let lock = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.lock");
+    fs::copy(lock, project.join("Cargo.lock")).unwrap();
 
     let limiter = scene
         .builder()
@@ -54,7 +45,13 @@ fn a_build_with_other_cpu_flags_shares_the_buckets() {
     let keys = || (0..100).map(|length| "k".repeat(length));
     assert!(keys().all(|key| limiter.check(key, 2).allowed()));
     assert_eq!(
-        run(Command::new(peer).arg(&scene.path)),
+        stdout_of(
+            Command::new(env!("CARGO"))
+                .args(["run", "--quiet", "--offline", "--"])
+                .arg(&scene.path)
+                .current_dir(project)
+                .env("CARGO_ENCODED_RUSTFLAGS", flag)
+        ),
         (!HAS_AES).to_string()
     );
     assert!(keys().all(|key| remaining(&limiter, &key) == 2));

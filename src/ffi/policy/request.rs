@@ -96,7 +96,7 @@ pub(super) enum Given {
     Packed(*const c_void, usize),
 }
 
-type Headers<'a> = SmallVec<[Header<'a>; 64]>;
+type Headers<'a> = SmallVec<Header<'a>, 64>;
 
 impl Given {
     /// Lends out the request, and the version of the policy that it was gathered for.

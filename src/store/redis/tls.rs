@@ -44,7 +44,7 @@ pub(super) fn read_settings(files: &TlsFiles) -> Result<Arc<ClientConfig>, Strin
 /// At least one item. The parser's errors are left out, since they can quote a line of a key.
 fn read_pem<T: PemObject>(path: &str, what: &str) -> Result<Vec<T>, String> {
     let bytes = fs::read(path).map_err(|error| format!("cannot read {path}: {error}"))?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let text = bytes.trim_prefix("\u{feff}".as_bytes());
     let items: Result<Vec<_>, _> = T::pem_slice_iter(text).collect();
     (items.ok().filter(|items| !items.is_empty()))
         .ok_or_else(|| format!("{path} is not a PEM file with a valid {what}"))
