@@ -118,7 +118,7 @@ func TestEveryExampleInTheDocsRuns(t *testing.T) {
 	}
 	write("once/once.go", once)
 	write("main.go", "package main\nimport \"os\"\n"+imports+"func main() { map[string]func(){\n"+mains+"}[os.Args[1]]() }\n")
-	write("go.mod", fmt.Sprintf("module examples\ngo 1.24\nrequire spile v0.0.0\nreplace spile => %q\n", must(filepath.Abs("."))))
+	write("go.mod", fmt.Sprintf("module examples\ngo 1.27\nrequire spile v0.0.0\nreplace spile => %q\n", must(filepath.Abs("."))))
 	write("spile.toml", blocks(t, "../../docs/go.md", "toml")[0])
 	shell(t, module, "go build")
 

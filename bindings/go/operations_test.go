@@ -15,11 +15,9 @@ import (
 func together(count int, work func()) {
 	var group sync.WaitGroup
 	for range count {
-		group.Add(1)
-		go func() {
-			defer group.Done()
+		group.Go(func() {
 			work()
-		}()
+		})
 	}
 	group.Wait()
 }

@@ -84,11 +84,9 @@ func (l load) contender(t traffic, name string, allow func(string) bool) contend
 		var grants atomic.Int64
 		var group sync.WaitGroup
 		for share := range slices.Chunk(t.requests, len(t.requests)/l.goroutines) {
-			group.Add(1)
-			go func() {
-				defer group.Done()
+			group.Go(func() {
 				grants.Add(int64(granted(share, allow)))
-			}()
+			})
 		}
 		group.Wait()
 		return int(grants.Load())

@@ -1,6 +1,6 @@
 module together
 
-go 1.24
+go 1.27
 
 require spile v0.0.0
 
