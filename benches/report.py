@@ -58,7 +58,8 @@ def table(heads: list[str], lines: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(heads, *lines, strict=True)]
     rule = ["-" * width for width in widths]
     return "".join(
-        "| " + " | ".join(map(str.ljust, line, widths)) + " |\n" for line in [heads, rule, *lines]
+        "| " + " | ".join(map(str.ljust, line, widths, strict=True)) + " |\n"
+        for line in [heads, rule, *lines]
     )
 
 

@@ -1,11 +1,11 @@
-# The Python package. `make test-python PYTHON=python3.10` tests another interpreter.
+# The Python package. PYTHON names the interpreter.
 PYTHON ?= python3
 PYTHON_VENV := $(CURDIR)/target/python/$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
 PYTHON_PATH := $(CURDIR)/bindings/python/src:$(CURDIR)/tests/common
 PYTHON_ENV := PYTHONPATH=$(PYTHON_PATH) SPILE_LIBRARY=$(CURDIR)/$(OUT)/libspile.so
 PYTEST := $(PYTHON_ENV) $(PYTHON_VENV)/bin/pytest --quiet
 
-PACKAGES += curl git python3 python3-venv redis-server redis-tools
+PACKAGES += curl git redis-server redis-tools
 LINTS += lint-python
 TESTS += test-python
 BENCHES += bench-python

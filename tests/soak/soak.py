@@ -164,7 +164,7 @@ class Soak:
                 self.ask(server, client)
             except ConnectionRefusedError:
                 assert server == "go", f"{server} stopped listening"
-            except (ConnectionError, HTTPException):
+            except ConnectionError, HTTPException:
                 with self.lock:
                     self.lost[client] += 1
 

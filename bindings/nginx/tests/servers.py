@@ -51,7 +51,7 @@ listen 127.0.0.1:%port %listen;
 def read_process(pid, name):
     try:
         return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return ""
 
 

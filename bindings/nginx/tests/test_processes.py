@@ -43,7 +43,9 @@ def test_each_location_and_plan_carries_its_own_spent_tokens_over(nginx):
     location = "location {} {{ spile api {}; empty_gif; }}"
     nginx.start(
         zone.format("1/day", 4),
-        "".join(map(location.format, ["/", "/raised", "/old"], ["", "burst=6", "burst=9"])),
+        "".join(
+            map(location.format, ["/", "/raised", "/old"], ["", "burst=6", "burst=9"], strict=True)
+        ),
     )
     assert [nginx.grants(path) for path in ["/", "/?plan=pro", "/raised", "/old"]] == [
         2,
@@ -53,7 +55,11 @@ def test_each_location_and_plan_carries_its_own_spent_tokens_over(nginx):
     ]
     nginx.reload(
         zone.format("2/day", 5) + "spile_plan api new rate=2/day burst=3;",
-        "".join(map(location.format, ["/moved", "/raised", "/"], ["burst=9", "burst=8", ""])),
+        "".join(
+            map(
+                location.format, ["/moved", "/raised", "/"], ["burst=9", "burst=8", ""], strict=True
+            )
+        ),
     )
     paths = ["/", "/?plan=pro", "/?plan=new", "/raised", "/moved"]
     assert [nginx.grants(path) for path in paths] == [0, 1, 1, 2, 0]

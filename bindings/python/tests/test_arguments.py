@@ -125,7 +125,8 @@ def test_subclasses_count_as_their_values():
     class Cost(enum.IntEnum):
         HEAVY = 2
 
-    class Client(str, enum.Enum):
+    # Unlike a StrEnum, this prints as its name.
+    class Client(str, enum.Enum):  # noqa: UP042
         ANN = "ann"
 
     class Misreported(bytes):

@@ -51,8 +51,6 @@ def test_refund_works_once_whenever_another_cuts_in():
     for moment in itertools.count():
         policy, instructions, tracer = memory_policy(FIVE), itertools.count(), sys.gettrace()
         verdict, _ = policy.decide(peer=PEER), policy.decide(peer=PEER)
-        # Python 3.12 traces instructions only if some frame has already asked for them.
-        sys._getframe().f_trace_opcodes = True
         sys.settrace(trace)
         try:
             verdict.refund()

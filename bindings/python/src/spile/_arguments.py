@@ -11,10 +11,10 @@ from ._decision import NEVER
 MAX_KEY_LEN = 65_536
 MAX_UINT64 = 2**64 - 1
 
-Key = str | bytes
-Duration = float | timedelta
+type Key = str | bytes
+type Duration = float | timedelta
 """Seconds, or a timedelta."""
-StrPath = str | os.PathLike[str]
+type StrPath = str | os.PathLike[str]
 # Each choice stands at the position of its number in spile.h.
 Clock = Literal["precise", "coarse", "manual"]
 WhenFull = Literal["evict", "deny"]

@@ -3,19 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 from ._arguments import Duration, Key, max_wait_ns, wrong_type
 from ._decision import Decision
 from ._errors import RateLimited
 from ._limit import Limit
 from ._operations import RESERVE, pack
-
-if TYPE_CHECKING:
-    from ._limiter import Limiter
-
-P = ParamSpec("P")
-R = TypeVar("R")
+lazy from ._limiter import Limiter
 
 
 class Decorator:
@@ -23,7 +18,7 @@ class Decorator:
 
     def __init__(
         self,
-        limiter: "Limiter",
+        limiter: Limiter,
         key: Key | Callable[..., Key] | None,
         cost: int | Callable[..., int],
         max_wait: Duration | None,
@@ -35,7 +30,7 @@ class Decorator:
         self._limiter = limiter
         self._terms = key, cost, max_wait, limit
 
-    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+    def __call__[**P, R](self, function: Callable[P, R]) -> Callable[P, R]:
         if not callable(function) or inspect.isasyncgenfunction(function):
             raise wrong_type("what is limited", "a plain or coroutine function", function)
         limiter = self._limiter

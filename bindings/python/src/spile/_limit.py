@@ -5,7 +5,7 @@ from ctypes import Structure, byref, c_char, c_double, c_int64, c_uint64
 from . import _arguments as arguments
 from ._native import Handle, call, quick, succeed
 
-Rate = str | float
+type Rate = str | float
 """Like "100/s", "30/min", "5/15min" or "100 per minute", or a number of tokens a second."""
 
 _DEFAULT_BURST = -1
@@ -65,7 +65,7 @@ class Limit:
     def __hash__(self) -> int:
         return hash((self.per_second, self.burst))
 
-    def __reduce__(self) -> tuple[type["Limit"], tuple[str, int]]:
+    def __reduce__(self) -> tuple[type[Limit], tuple[str, int]]:
         return Limit, (self.rate, self.burst)
 
     def __repr__(self) -> str:

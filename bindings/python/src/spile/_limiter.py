@@ -1,9 +1,9 @@
 """The limiter: a bucket for each key."""
 
-import asyncio
 import time
 from collections.abc import Callable, Iterable
 from ctypes import byref, c_size_t, c_uint64, c_void_p, sizeof
+lazy import asyncio
 
 from . import _arguments as arguments
 from . import _operations as operations

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from ctypes import byref, c_bool, c_char, c_char_p, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Self
 
 from ._decision import Decision
 from ._errors import StoreError
@@ -22,8 +22,8 @@ ERROR_STORE = 5
 ERROR_STALE = 7
 ERROR_INTERNAL = 8
 
-Function = Callable[..., Any]
-Handle = object
+type Function = Callable[..., Any]
+type Handle = object
 """A pointer as ctypes passes it fastest, which keeps its target alive. None once closed."""
 Message = c_char * 1024
 """spile_error."""
@@ -89,9 +89,6 @@ class _Allocation(ctypes.Structure):
             self.free(byref(self))
 
 
-_Self = TypeVar("_Self", bound="Resource")
-
-
 class Resource:
     """Owns a handle, with no lock to contend for or to be held across a fork.
 
@@ -123,7 +120,7 @@ class Resource:
     def __del__(self) -> None:
         Resource.close(self)
 
-    def __enter__(self: _Self) -> _Self:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -10,7 +10,7 @@ CHECK, PEEK, RESERVE, TAKE_UP_TO, CHARGE, REFUND, RESET = range(7)
 MAX_BATCH = 2**24
 MAX_ALL_OR_NOTHING = 64
 
-Check = tuple[Key, Limit | None, int]
+type Check = tuple[Key, Limit | None, int]
 """A key, its limit (None for the limiter's own) and a cost."""
 
 HEAD = struct.Struct("QQII32s")

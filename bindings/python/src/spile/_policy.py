@@ -47,7 +47,7 @@ class Policy(StoreUser):
         clock: Clock | None = None,
         capacity: int | None = None,
         watch: bool = False,
-    ) -> "Policy":
+    ) -> Policy:
         """Reads a policy file. One that names no store is shared by this user's processes.
 
         `store`, `enabled`, `clock` and `capacity` override the file's. The manual clock implies
@@ -68,7 +68,7 @@ class Policy(StoreUser):
         enabled: bool | None = None,
         clock: Clock | None = None,
         capacity: int | None = None,
-    ) -> "Policy":
+    ) -> Policy:
         """As `load`, from the text of a file. The text or the arguments must name the store."""
         options, data = _options(store, enabled, clock, capacity), as_bytes("text", text)
         policy = cls.__new__(cls)

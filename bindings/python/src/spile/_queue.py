@@ -1,15 +1,15 @@
 """Awaiting Redis on an asyncio loop, through one descriptor and with no thread for each call."""
 
-import asyncio
 import itertools
 import os
 import weakref
 from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+lazy import asyncio
 
 from ._native import Handle, Resource, quick, succeed
 
-Start = Callable[[Handle, c_uint64, Handle], None]
+type Start = Callable[[Handle, c_uint64, Handle], None]
 """Starts a call, given a queue, a tag and where to put the spile_pending."""
 
 _BATCH = 256
@@ -38,7 +38,8 @@ class _Queue(Resource):
 
 
 # Weak at both ends: a queue's futures refer to its loop, which would otherwise never be collected.
-_queues = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, weakref.ref[_Queue]]()
+_queues: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, weakref.ref[_Queue]]
+_queues = weakref.WeakKeyDictionary()
 os.register_at_fork(after_in_child=_queues.clear)
 
 

@@ -15,8 +15,8 @@ _PERCENT = ord("%")
 _HEAD = struct.Struct("=QIII6I")
 """A packed spile_request, up to the lengths of its headers."""
 
-Text = str | bytes
-Headers = Iterable[tuple[Text, Text]] | Mapping[str, Text] | Mapping[bytes, Text]
+type Text = str | bytes
+type Headers = Iterable[tuple[Text, Text]] | Mapping[str, Text] | Mapping[bytes, Text]
 
 
 class _RawNeeds(Structure):
@@ -44,7 +44,7 @@ class Needs:
     """Each lower-case name, and its key in a WSGI environ."""
 
     @classmethod
-    def of(cls, policy: Handle) -> "Needs":
+    def of(cls, policy: Handle) -> Needs:
         raw = _RawNeeds()
         succeed(quick.spile_policy_needs(policy, byref(raw)))
         names = [name.value for name in raw.headers[: raw.header_count]]

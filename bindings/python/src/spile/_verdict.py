@@ -3,15 +3,12 @@
 import logging
 from ctypes import Structure, c_bool, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from ._arguments import integer
 from ._decision import NEVER, seconds_until
 from ._native import ERROR_STALE, Function, quick, succeed
 from ._queue import until_answered
-
-if TYPE_CHECKING:
-    from ._policy import Policy
+lazy from ._policy import Policy
 
 
 class Verdict(Structure):
@@ -50,7 +47,7 @@ class Verdict(Structure):
     """Whether the store failed, so that `on_store_error` gave the answer."""
     would_deny: bool
     """Whether it goes ahead only because the rule that denied it is a dry run."""
-    _policy: "Policy"
+    _policy: Policy
     _request: bytes
     _taken: int
 

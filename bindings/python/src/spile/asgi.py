@@ -1,9 +1,9 @@
 """ASGI middleware, for FastAPI, Starlette, Django and any other ASGI 3 application."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Container, Iterable, MutableMapping
-from typing import Any, TypeVar
+from typing import Any
+lazy import asyncio
 
 from ._middleware import VERDICT, check_arguments, report_headers, status_path_bytes
 from ._policy import Policy, Stale
@@ -12,13 +12,12 @@ from ._verdict import Verdict
 
 __all__ = ["Middleware", "decide"]
 
-T = TypeVar("T")
-Scope = MutableMapping[str, Any]
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-App = Callable[[Scope, Receive, Send], Awaitable[None]]
-Hook = Callable[[Scope], T | Awaitable[T | None] | None]
+type Scope = MutableMapping[str, Any]
+type Message = MutableMapping[str, Any]
+type Receive = Callable[[], Awaitable[Message]]
+type Send = Callable[[Message], Awaitable[None]]
+type App = Callable[[Scope, Receive, Send], Awaitable[None]]
+type Hook[T] = Callable[[Scope], T | Awaitable[T | None] | None]
 
 _WITH_HEADERS = {"http.response.start", "websocket.accept", "websocket.http.response.start"}
 
@@ -122,7 +121,7 @@ async def decide(
             continue
 
 
-async def _ask(hook: Hook[T], scope: Scope) -> T | None:
+async def _ask[T](hook: Hook[T], scope: Scope) -> T | None:
     answer = hook(scope)
     return await answer if inspect.isawaitable(answer) else answer
 

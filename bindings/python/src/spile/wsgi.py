@@ -1,8 +1,8 @@
 """WSGI middleware, for Flask, Django and any other application of PEP 3333."""
 
 from collections.abc import Callable, Iterable
-from http.client import responses
 from typing import Any
+lazy from http.client import responses
 
 from ._middleware import VERDICT, check_arguments, report_headers, status_path_bytes
 from ._policy import Policy, Stale
@@ -11,9 +11,9 @@ from ._verdict import Verdict
 
 __all__ = ["Middleware", "decide"]
 
-Environ = dict[str, Any]
-StartResponse = Callable[..., Any]
-App = Callable[[Environ, StartResponse], Iterable[bytes]]
+type Environ = dict[str, Any]
+type StartResponse = Callable[..., Any]
+type App = Callable[[Environ, StartResponse], Iterable[bytes]]
 
 
 class Middleware:
