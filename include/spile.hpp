@@ -1,4 +1,4 @@
-// spile for C++17: owning types over spile.h, whose comments say what each operation does.
+// spile for C++23: owning types over spile.h, whose comments say what each operation does.
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //
 // A mistake, such as a bad rate or option, throws spile::Error. A denial is an answer, and so is
@@ -12,9 +12,11 @@
 #include <iterator>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "spile.h"
@@ -78,7 +80,7 @@ void call(Function function, Arguments... arguments) {
 
 // C would stop reading at a NUL, and so use another name or path than the one given.
 inline const char *c_string(const std::string &text) {
-    if (text.find('\0') != std::string::npos) {
+    if (text.contains('\0')) {
         throw Error(SPILE_ERROR_ARGUMENT, "a rate, a path or an option has a NUL in it");
     }
     return text.c_str();
@@ -102,10 +104,7 @@ inline std::chrono::nanoseconds wait_of(uint64_t ns) {
 
 template <auto free>
 struct Deleter {
-    template <class T>
-    void operator()(T *handle) const noexcept {
-        free(handle);
-    }
+    static void operator()(auto *handle) noexcept { free(handle); }
 };
 
 template <class T, auto free>
@@ -236,9 +235,9 @@ public:
         raw.local_store = detail::c_string(options.local_store);
         raw.memory = options.memory;
         raw.memory_len = options.memory_len;
-        raw.clock = static_cast<uint32_t>(options.clock);
-        raw.when_full = static_cast<uint32_t>(options.when_full);
-        raw.on_store_error = static_cast<uint32_t>(options.on_store_error);
+        raw.clock = std::to_underlying(options.clock);
+        raw.when_full = std::to_underlying(options.when_full);
+        raw.on_store_error = std::to_underlying(options.on_store_error);
         if (options.capacity) {
             raw.capacity = detail::positive(*options.capacity, "capacity");
         }
@@ -297,11 +296,11 @@ public:
     }
 
     // `keys` is a container of strings or views, or a list in braces.
-    template <class Keys = std::initializer_list<std::string_view>>
+    template <std::ranges::sized_range Keys = std::initializer_list<std::string_view>>
     [[nodiscard]] std::vector<Decision> check_many(const Keys &keys, uint64_t cost = 1,
                                                    const CallLimit &limit = {}) const {
         std::vector<spile_key> raw;
-        raw.reserve(std::size(keys));
+        raw.reserve(std::ranges::size(keys));
         for (const auto &each : keys) {
             const std::string_view key(each);
             raw.push_back({key.data(), key.size()});
@@ -313,7 +312,7 @@ public:
     }
 
     // `checks` is a container of Check, or a list in braces.
-    template <class Checks = std::initializer_list<Check>>
+    template <std::ranges::input_range Checks = std::initializer_list<Check>>
     [[nodiscard]] JointDecision check_all(const Checks &checks) const {
         spile_operation raw[SPILE_MAX_ALL_OR_NOTHING];
         size_t count = 0;
@@ -379,7 +378,7 @@ private:
 class Bucket {
 public:
     explicit Bucket(const Limit &limit, Clock clock = Clock::precise) {
-        detail::require(spile_bucket_init(&bucket_, limit.get(), static_cast<uint32_t>(clock)));
+        detail::require(spile_bucket_init(&bucket_, limit.get(), std::to_underlying(clock)));
     }
 
     Bucket(Bucket &&) = default;
@@ -553,7 +552,7 @@ private:
         spile_policy_options raw{};
         raw.size = sizeof raw;
         raw.store = detail::c_string(options.store);
-        raw.clock = static_cast<uint32_t>(options.clock);
+        raw.clock = std::to_underlying(options.clock);
         raw.watch = options.watch;
         if (options.capacity) {
             raw.capacity = detail::positive(*options.capacity, "capacity");

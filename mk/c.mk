@@ -1,10 +1,10 @@
-PACKAGES += cmake curl libevent-dev libjansson-dev redis-server valgrind
+PACKAGES += curl libevent-dev libjansson-dev redis-server valgrind
 LINTS += lint-c
 TESTS += test-c test-together
 BENCHES += bench-c
 
 C_WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
-C_COMPILE = $(CC) -std=gnu11 -O2 -g $(C_WARNINGS) -Iinclude
+C_COMPILE = $(CC) -std=gnu23 -O2 -g $(C_WARNINGS) -Iinclude
 C_LINK = -L$(OUT) -lspile -Wl,-rpath,"$(abspath $(OUT))" -pthread
 C_PYTEST = PROFILE=$(PROFILE) C_WARNINGS="$(C_WARNINGS)" $(PYTEST)
 

@@ -1,5 +1,5 @@
 # Each of these reads every file of its language. The checks that need a build are in their areas.
-PACKAGES += clang-format shellcheck
+PACKAGES += clang-format-22 shellcheck
 LINTS += lint-format lint-shell
 
 .PHONY: lint-format lint-shell
@@ -11,7 +11,7 @@ C_SOURCES = include/spile.hpp $(shell find $(C_FOLDERS) -name '*.[ch]' -o -name 
 # `cargo fmt` does not reach this program.
 lint-format: packages
 	rustfmt --check --edition 2024 tests/file/peer/main.rs
-	clang-format --dry-run --Werror $(C_SOURCES)
+	clang-format-22 --dry-run --Werror $(C_SOURCES)
 	test -z "$$(gofmt -d benches bindings tests | tee /dev/stderr)"
 
 lint-shell: packages

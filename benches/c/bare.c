@@ -3,7 +3,6 @@
 
 #define _DEFAULT_SOURCE
 #include <assert.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -14,8 +13,8 @@
 
 // The fronts, then a back for each, then room for the last backs to spill into.
 enum { FRONTS = 250000 };
-static _Alignas(2 << 20) struct line {
-    _Alignas(64) uint32_t fingerprints[4];
+alignas(2 << 20) static struct line {
+    alignas(64) uint32_t fingerprints[4];
     uint64_t words[4];
 } lines[2 * FRONTS + 16];
 // Whether so many keys are in back lines that fetching both at once pays.

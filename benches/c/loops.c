@@ -36,7 +36,7 @@ uint64_t spile_bench_check(const spile_limiter *limiter, const spile_key *keys, 
     uint64_t grants = 0;
     for (size_t i = 0; i < count; i++) {
         spile_decision decision;
-        spile_limiter_check(limiter, keys[i].data, keys[i].len, 1, NULL, &decision);
+        spile_limiter_check(limiter, keys[i].data, keys[i].len, 1, nullptr, &decision);
         grants += decision.allowed;
     }
     return grants;
@@ -46,7 +46,7 @@ uint64_t spile_bench_check(const spile_limiter *limiter, const spile_key *keys, 
 uint64_t spile_bench_bare(const void *table, const spile_key *keys, size_t count,
                           void (*decide)(const void *, const char *, size_t, spile_decision *)) {
     uint64_t grants = 0;
-    spile_decision decision = {0};
+    spile_decision decision = {};
     for (size_t i = 0; i < count; i++) {
         decide(table, keys[i].data, keys[i].len, &decision);
         grants += decision.allowed;
@@ -59,7 +59,7 @@ uint64_t spile_bench_check_many(const spile_limiter *limiter, const spile_key *k
     for (size_t done = 0; done < count; done += BATCH) {
         size_t batch = count - done < BATCH ? count - done : BATCH;
         spile_decision decisions[BATCH];
-        spile_limiter_check_many(limiter, keys + done, batch, 1, NULL, decisions);
+        spile_limiter_check_many(limiter, keys + done, batch, 1, nullptr, decisions);
         for (size_t i = 0; i < batch; i++) {
             grants += decisions[i].allowed;
         }

@@ -24,7 +24,7 @@ static char table_path[64], policy_path[64];
 static bool opens(const char *store) {
     spile_limiter *opened;
     options.store = store;
-    spile_status status = spile_limiter_new(&options, &opened, NULL);
+    spile_status status = spile_limiter_new(&options, &opened, nullptr);
     spile_limiter_free(opened);
     return status == SPILE_OK;
 }
@@ -36,7 +36,7 @@ static bool has_live_buckets(void) {
 
 static bool sets_burst(size_t burst) {
     spile_limit limit;
-    spile_limit_parse(options.rate, (int64_t)burst, &limit, NULL);
+    spile_limit_parse(options.rate, (int64_t)burst, &limit, nullptr);
     return spile_limiter_set_limit(limiter, &limit) == SPILE_OK;
 }
 
@@ -45,21 +45,21 @@ PASS(create_file, opens(table_path) && unlink(table_path) == 0)
 PASS(open_file, opens(table_path))
 PASS(read_stats, has_live_buckets())
 PASS(set_limit, sets_burst(i + 1))
-PASS(reload, spile_policy_reload(policy, NULL) == SPILE_OK)
+PASS(reload, spile_policy_reload(policy, nullptr) == SPILE_OK)
 
 static void table_rows(const char *size, uint32_t capacity) {
     options.capacity = capacity;
-    time_row("opening and freeing a memory table", size, 1, open_memory, NULL);
-    time_row("creating and removing a table file", size, 1, create_file, NULL);
+    time_row("opening and freeing a memory table", size, 1, open_memory, nullptr);
+    time_row("creating and removing a table file", size, 1, create_file, nullptr);
     options.store = table_path;
-    require(spile_limiter_new(&options, &limiter, NULL) == SPILE_OK, "opening");
+    require(spile_limiter_new(&options, &limiter, nullptr) == SPILE_OK, "opening");
     const spile_key *keys = draw_keys(capacity);
     for (const spile_key *key = keys; key < keys + CALLS; key++) {
-        spile_limiter_charge(limiter, key->data, key->len, 1, NULL, NULL);
+        spile_limiter_charge(limiter, key->data, key->len, 1, nullptr, nullptr);
     }
-    time_row("opening and freeing a table file in use", size, 1, open_file, NULL);
-    time_row("stats", size, 1, read_stats, NULL);
-    time_row("set_limit", size, 100, set_limit, NULL);
+    time_row("opening and freeing a table file in use", size, 1, open_file, nullptr);
+    time_row("stats", size, 1, read_stats, nullptr);
+    time_row("set_limit", size, 100, set_limit, nullptr);
     spile_limiter_free(limiter);
     unlink(table_path);
 }
@@ -72,8 +72,8 @@ static void reload_row(const char *size, int routes) {
         fprintf(file, "[[route]]\npath = '/api/service%d/*'\nrate = '10/s'\n", route);
     }
     fclose(file);
-    require(spile_policy_load(policy_path, NULL, &policy, NULL) == SPILE_OK, "the policy");
-    time_row("policy reload", size, 5, reload, NULL);
+    require(spile_policy_load(policy_path, nullptr, &policy, nullptr) == SPILE_OK, "the policy");
+    time_row("policy reload", size, 5, reload, nullptr);
     spile_policy_free(policy);
     unlink(policy_path);
 }

@@ -34,13 +34,13 @@ static void one_client(void) {
     puts("One client, with a burst of 5 at 2 a second:");
     for (int request = 1; request <= 9; request++) {
         spile_decision decision;
-        spile_limiter_check(limiter, "alice", 5, 1, NULL, &decision);
+        spile_limiter_check(limiter, "alice", 5, 1, nullptr, &decision);
         printf("  %.2f s  request %d  ", seconds() - start, request);
         if (decision.allowed) {
             printf("allowed, %" PRIu32 " left\n", decision.remaining);
         } else {
             printf("denied, retry in %.2f s\n", (double)decision.retry_after_ns / 1e9);
-            nanosleep(&(struct timespec){.tv_nsec = (long)decision.retry_after_ns}, NULL);
+            nanosleep(&(struct timespec){.tv_nsec = (long)decision.retry_after_ns}, nullptr);
         }
     }
     spile_limiter_free(limiter);
@@ -63,7 +63,7 @@ static void *check_random_clients(void *argument) {
         granted += allowed;
     }
     worker->allowed = granted;
-    return NULL;
+    return nullptr;
 }
 
 static void many_clients(void) {
@@ -75,14 +75,14 @@ static void many_clients(void) {
     double start = seconds();
     for (int i = 0; i < count; i++) {
         workers[i] = (struct worker){.limiter = limiter, .seed = (uint64_t)i};
-        if (pthread_create(&workers[i].thread, NULL, check_random_clients, &workers[i]) != 0) {
+        if (pthread_create(&workers[i].thread, nullptr, check_random_clients, &workers[i]) != 0) {
             fputs("cannot start a thread\n", stderr);
             exit(1);
         }
     }
     uint64_t checks = (uint64_t)count * CHECKS_PER_THREAD, allowed = 0;
     for (int i = 0; i < count; i++) {
-        pthread_join(workers[i].thread, NULL);
+        pthread_join(workers[i].thread, nullptr);
         allowed += workers[i].allowed;
     }
     double elapsed = seconds() - start;
@@ -97,7 +97,7 @@ static void many_clients(void) {
 }
 
 int main(void) {
-    setvbuf(stdout, NULL, _IOLBF, 0);
+    setvbuf(stdout, nullptr, _IOLBF, 0);
     one_client();
     many_clients();
 }

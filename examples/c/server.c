@@ -48,7 +48,7 @@ static void reply(struct evhttp_request *http, const spile_verdict *verdict) {
         spile_bytes body = verdict->allowed ? bytes("Hello\n") : denial;
         evbuffer_add(evhttp_request_get_output_buffer(http), body.data, body.len);
     }
-    evhttp_send_reply(http, verdict->status, NULL, NULL);
+    evhttp_send_reply(http, verdict->status, nullptr, nullptr);
 }
 
 // The methods that libevent accepts by default.
@@ -79,9 +79,9 @@ static void on_request(struct evhttp_request *http, void *unused) {
         headers[request.header_count++] = (spile_header){bytes(line->key), bytes(line->value)};
     }
     // Leaving headers out would let a client choose which of them count.
-    struct waiting *waiting = line ? NULL : malloc(sizeof *waiting);
+    struct waiting *waiting = line ? nullptr : malloc(sizeof *waiting);
     if (!waiting) {
-        evhttp_send_error(http, line ? 431 : 500, NULL);
+        evhttp_send_error(http, line ? 431 : 500, nullptr);
         return;
     }
 
@@ -132,9 +132,9 @@ int main(int argc, char **argv) {
 
     signal(SIGPIPE, SIG_IGN);
     struct event_base *loop = event_base_new();
-    event_add(event_new(loop, fd, EV_READ | EV_PERSIST, on_answers, NULL), NULL);
+    event_add(event_new(loop, fd, EV_READ | EV_PERSIST, on_answers, nullptr), nullptr);
     struct evhttp *server = evhttp_new(loop);
-    evhttp_set_gencb(server, on_request, NULL);
+    evhttp_set_gencb(server, on_request, nullptr);
     evhttp_set_max_headers_size(server, MAX_BYTES);
     evhttp_set_max_body_size(server, MAX_BYTES);
     struct evhttp_bound_socket *bound =

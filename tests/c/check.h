@@ -14,7 +14,7 @@ extern "C" {
 
 #define TEST(name)                                                                                 \
     static void name(void);                                                                        \
-    __attribute__((constructor)) static void add_##name(void) {                                    \
+    [[gnu::constructor]] static void add_##name(void) {                                            \
         add_test(#name, name);                                                                     \
     }                                                                                              \
     static void name(void)
@@ -39,7 +39,7 @@ void check_equal(uint64_t actual, uint64_t expected, const char *what, const cha
 void check_contains(const char *text, const char *part, const char *file, int line);
 
 // Names what a table-driven test is at, in its failures.
-void set_context(const char *format, ...) __attribute__((format(printf, 1, 2)));
+[[gnu::format(printf, 1, 2)]] void set_context(const char *format, ...);
 
 // How many checks have failed so far.
 int failures(void);

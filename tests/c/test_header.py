@@ -38,11 +38,12 @@ def test_the_comments_name_only_what_exists(shell):
 @pytest.mark.parametrize(
     ("compiler", "header"),
     [
+        # The C header is compiled under its host's flags, whatever they are.
         ("cc -x c -std=c99", "spile.h"),
-        ("cc -x c -std=c2x", "spile.h"),
+        ("cc -x c -std=c23", "spile.h"),
         ("c++ -x c++ -std=c++11", "spile.h"),
-        ("c++ -x c++ -std=c++17", "spile.hpp"),
-        ("c++ -x c++ -std=c++20", "spile.hpp"),
+        ("c++ -x c++ -std=c++23", "spile.hpp"),
+        ("c++ -x c++ -std=c++26", "spile.hpp"),
     ],
 )
 def test_a_header_stands_alone_and_can_be_included_twice(shell, compiler, header):
@@ -74,6 +75,6 @@ def test_structs_keep_their_sizes(shell):
     }
     claims = ["SPILE_ABI_VERSION == 1"]
     claims += [f"sizeof(spile_{name}) == {size}" for name, size in sizes.items()]
-    checks = "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
+    checks = "".join(f"static_assert({claim});\n" for claim in claims)
     (shell.folder / "sizes.c").write_text("#include <spile.h>\n" + checks)
     shell("cc $(pkg-config --cflags spile) -fsyntax-only sizes.c")

@@ -21,7 +21,7 @@ int main(void) {
 """
 
 PROJECT = """
-cmake_minimum_required(VERSION 3.16)
+cmake_minimum_required(VERSION 4.4)
 project(user C)
 find_package(spile ${WANTED} REQUIRED)
 find_package(spile REQUIRED)

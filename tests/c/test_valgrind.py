@@ -14,9 +14,9 @@ VALGRIND = (
 @pytest.mark.parametrize(
     ("compiler", "sources"),
     [
-        ("cc -std=gnu11", "abi/*.c"),
-        ("cc -std=gnu11", "misuse/*.c"),
-        ("c++ -std=c++17", "cpp/*.cpp"),
+        ("cc -std=gnu23", "abi/*.c"),
+        ("cc -std=gnu23", "misuse/*.c"),
+        ("c++ -std=c++23", "cpp/*.cpp"),
     ],
     ids=["abi", "misuse", "cpp"],
 )

@@ -14,7 +14,7 @@ int main(int argc, char **argv) {
         .size = sizeof options,
         .store = argv[1],
         .rate = argv[2],
-        .burst = strtoull(argv[3], NULL, 10),
+        .burst = strtoull(argv[3], nullptr, 10),
         .timeout_ns = UINT64_C(60000000000),
     };
     spile_limiter *limiter;
@@ -23,7 +23,7 @@ int main(int argc, char **argv) {
         fprintf(stderr, "%s\n", error.message);
         return 1;
     }
-    setvbuf(stdout, NULL, _IOLBF, 0);
+    setvbuf(stdout, nullptr, _IOLBF, 0);
     puts("ready");
     for (char key[256]; fgets(key, sizeof key, stdin);) {
         int grants = 0;

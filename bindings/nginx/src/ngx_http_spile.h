@@ -247,7 +247,7 @@ char *ngx_http_spile_metrics_directive(ngx_conf_t *cf, ngx_command_t *cmd, void 
 static inline spile_bytes
 ngx_http_spile_bytes(ngx_str_t text)
 {
-    return (spile_bytes){(const char *) text.data, text.len};
+    return (spile_bytes) {(const char *) text.data, text.len};
 }
 
 static inline bool
@@ -259,7 +259,7 @@ ngx_http_spile_equal(ngx_str_t one, ngx_str_t other)
 static inline bool
 ngx_http_spile_is(ngx_str_t text, const char *word)
 {
-    return ngx_http_spile_equal(text, (ngx_str_t){ngx_strlen(word), (u_char *) word});
+    return ngx_http_spile_equal(text, (ngx_str_t) {ngx_strlen(word), (u_char *) word});
 }
 
 static inline ngx_http_spile_use_t *

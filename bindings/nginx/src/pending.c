@@ -176,7 +176,8 @@ ngx_http_spile_delay(ngx_http_spile_ctx_t *ctx, ngx_msec_t delay)
     ngx_event_t *reading = r->connection->read;
 
     if (prepare_wake(ctx) != NGX_OK
-        || (!reading->ready && ngx_handle_read_event(reading, 0) != NGX_OK)) {
+        || (!reading->ready && ngx_handle_read_event(reading, 0) != NGX_OK))
+    {
         abandon(ctx);
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }

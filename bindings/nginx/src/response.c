@@ -113,7 +113,8 @@ ngx_http_spile_conclude(ngx_http_spile_ctx_t *ctx, const spile_verdict *verdict)
 
     bool passes = verdict->allowed || conf->dry_run;
     if (copy(r->pool, verdict->text + verdict->rule.offset, verdict->rule.len, &ctx->rule)
-        != NGX_OK) {
+        != NGX_OK)
+    {
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
     ngx_log_error(conf->log_level, r->connection->log, 0, "limiting requests%s, by %s \"%V\"",

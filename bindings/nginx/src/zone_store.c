@@ -93,7 +93,8 @@ continue_lineages(ngx_http_spile_zone_t *zone, ngx_http_spile_zone_t *earlier)
                     : &replaced->terms[ngx_http_spile_find_plan(earlier, plans[plan].name)].lineage;
 
             if (spile_limiter_succeed(zone->limiter, before, &terms->limit, &terms->lineage)
-                != SPILE_OK) {
+                != SPILE_OK)
+            {
                 return NGX_ERROR;
             }
         }

@@ -77,8 +77,8 @@ static void expect(const json_t *step, spile_decision decision) {
 
 static void run_step(enum way way, const spile_limiter *limiter, spile_bucket *bucket,
                      const json_t *step) {
-    OK(spile_limiter_set_time(limiter, number(step, "at_ns"), NULL));
-    OK(spile_bucket_set_time(bucket, number(step, "at_ns"), NULL));
+    OK(spile_limiter_set_time(limiter, number(step, "at_ns"), nullptr));
+    OK(spile_bucket_set_time(bucket, number(step, "at_ns"), nullptr));
     spile_operation op = operation_of(step);
     spile_limit limit;
     if (json_object_get(step, "limit")) {
@@ -105,7 +105,7 @@ static void run_step(enum way way, const spile_limiter *limiter, spile_bucket *b
 }
 
 static void run_cases(enum way way, const char *store) {
-    json_t *cases = json_load_file("tests/cases/bucket.json", 0, NULL), *each, *step;
+    json_t *cases = json_load_file("tests/cases/bucket.json", 0, nullptr), *each, *step;
     size_t case_index, step_index;
     CHECK(json_array_size(cases) > 0);
     json_array_foreach (cases, case_index, each) {

@@ -40,15 +40,15 @@ static int run_loop(const spile_limiter *limiter, const spile_queue *queue) {
     int waiting = 0, grants = 0;
     for (uint64_t tag = 0; tag < CALLS; tag++) {
         calls[tag] = start(limiter, queue, tag, &decision);
-        waiting += calls[tag] != NULL;
+        waiting += calls[tag] != nullptr;
         grants += decision.allowed;
     }
     while (waiting > 0 && is_readable(queue, PATIENCE_MS)) {
         uint64_t tags[8];
         size_t count = spile_queue_ready(queue, tags, COUNT(tags));
         for (size_t i = 0; i < count; i++, waiting--) {
-            OK(spile_limiter_finish(limiter, calls[tags[i]], &decision, 1, NULL));
-            calls[tags[i]] = NULL;
+            OK(spile_limiter_finish(limiter, calls[tags[i]], &decision, 1, nullptr));
+            calls[tags[i]] = nullptr;
             CHECK(!decision.degraded);
             grants += decision.allowed;
         }
@@ -81,7 +81,7 @@ TEST(a_stopped_server_blocks_nothing_and_a_cancelled_call_is_not_reported) {
                   *hasty = open_remote("hasty", 50 * MS);
     spile_queue *queue = open_queue();
     spile_decision decision;
-    uint64_t tags[3] = {0};
+    uint64_t tags[3] = {};
     signal_redis(SIGSTOP);
     spile_pending_cancel(start(patient, queue, 1, &decision));
     spile_pending *slow = start(patient, queue, 2, &decision);
@@ -90,15 +90,15 @@ TEST(a_stopped_server_blocks_nothing_and_a_cancelled_call_is_not_reported) {
     if (late) {
         CHECK(is_readable(queue, PATIENCE_MS));
         CHECK(spile_queue_ready(queue, tags, 3) == 1 && tags[0] == 3);
-        OK(spile_limiter_finish(hasty, late, &decision, 1, NULL));
+        OK(spile_limiter_finish(hasty, late, &decision, 1, nullptr));
     }
     CHECK(decision.degraded && !decision.allowed);
-    FAILS(STORE, spile_limiter_last_error(hasty, NULL));
+    FAILS(STORE, spile_limiter_last_error(hasty, nullptr));
 
     signal_redis(SIGCONT);
     CHECK(is_readable(queue, PATIENCE_MS));
     CHECK(spile_queue_ready(queue, tags, 3) == 1 && tags[0] == 2);
-    OK(spile_limiter_finish(patient, slow, &decision, 1, NULL));
+    OK(spile_limiter_finish(patient, slow, &decision, 1, nullptr));
     CHECK(decision.allowed && !decision.degraded);
     spile_queue_free(queue);
     spile_limiter_free(hasty);
@@ -126,7 +126,7 @@ TEST(parent_and_child_each_run_their_own_loop_after_a_fork) {
     }
     uint64_t tag;
     CHECK(spile_queue_ready(queue, &tag, 1) == 1 && tag == CALLS);
-    OK(spile_limiter_finish(limiter, before, &decision, 1, NULL));
+    OK(spile_limiter_finish(limiter, before, &decision, 1, nullptr));
     int grants = decision.allowed + run_loop(limiter, queue);
     CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
     EQUAL(grants + WEXITSTATUS(status), BURST);
@@ -143,14 +143,14 @@ TEST(a_child_that_finishes_its_parents_call_is_not_left_waiting) {
     pid_t child = fork_beside_threads();
     if (child == 0) {
         alarm(30);
-        spile_limiter_finish(limiter, pending, &decision, 1, NULL);
+        spile_limiter_finish(limiter, pending, &decision, 1, nullptr);
         _exit(decision.allowed);
     }
     int status;
     CHECK(waitpid(child, &status, 0) == child);
     EQUAL(status, 0);
     signal_redis(SIGCONT);
-    OK(spile_limiter_finish(limiter, pending, &decision, 1, NULL));
+    OK(spile_limiter_finish(limiter, pending, &decision, 1, nullptr));
     CHECK(decision.allowed && decision.remaining == BURST - 1);
     spile_queue_free(queue);
     spile_limiter_free(limiter);

@@ -16,7 +16,7 @@ static uint64_t now_ns(void) {
 
 static uint32_t left(const spile_limiter *limiter, const char *key) {
     spile_decision decision;
-    OK(spile_limiter_peek(limiter, key, strlen(key), 0, NULL, &decision));
+    OK(spile_limiter_peek(limiter, key, strlen(key), 0, nullptr, &decision));
     return decision.remaining;
 }
 
@@ -26,7 +26,7 @@ TEST(a_limit_describes_itself) {
     OK(spile_limit_describe(&parsed, &info));
     CHECK(info.per_second == 0.5);
     EQUAL(info.burst, 30);
-    OK(spile_limit_per_second(0.5, 30, &computed, NULL));
+    OK(spile_limit_per_second(0.5, 30, &computed, nullptr));
     CHECK(memcmp(&computed, &parsed, sizeof parsed) == 0);
     computed = limit_of(info.rate, 30);
     CHECK(memcmp(&computed, &parsed, sizeof parsed) == 0);
@@ -41,7 +41,7 @@ TEST(a_zero_burst_is_the_default_and_deny_all_denies) {
     options.deny_all = 1;
     limiter = open_limiter(options);
     spile_decision decision;
-    OK(spile_limiter_check(limiter, BYTES("a"), 1, NULL, &decision));
+    OK(spile_limiter_check(limiter, BYTES("a"), 1, nullptr, &decision));
     CHECK(!decision.allowed && decision.retry_after_ns == SPILE_NEVER);
     spile_limiter_free(limiter);
 }
@@ -50,10 +50,10 @@ TEST(batches_answer_each_key_in_order) {
     spile_limiter *limiter = open_limiter(small_options());
     spile_key keys[] = {{BYTES("a")}, {BYTES("bb")}, {BYTES("a")}};
     spile_decision *decisions = scratch(3 * sizeof *decisions, 0xff);
-    OK(spile_limiter_check_many(limiter, keys, 3, 3, NULL, decisions));
+    OK(spile_limiter_check_many(limiter, keys, 3, 3, nullptr, decisions));
     CHECK(decisions[0].allowed && decisions[1].allowed && !decisions[2].allowed);
 
-    OK(spile_limiter_check_packed(limiter, BYTES("bbabb"), (uint32_t[]){2, 1, 2}, 3, 2, NULL,
+    OK(spile_limiter_check_packed(limiter, BYTES("bbabb"), (uint32_t[]){2, 1, 2}, 3, 2, nullptr,
                                   decisions));
     CHECK(decisions[0].allowed && decisions[1].allowed && !decisions[2].allowed);
 
@@ -85,11 +85,11 @@ TEST(waiting_sleeps_until_the_tokens_are_there) {
     options.rate = "100/s";
     spile_limiter *limiter = open_limiter(options);
     spile_decision decision;
-    OK(spile_limiter_charge(limiter, BYTES("a"), 5, NULL, NULL));
-    OK(spile_limiter_wait(limiter, BYTES("a"), 3, 29 * MS, NULL, &decision));
+    OK(spile_limiter_charge(limiter, BYTES("a"), 5, nullptr, nullptr));
+    OK(spile_limiter_wait(limiter, BYTES("a"), 3, 29 * MS, nullptr, &decision));
     CHECK(!decision.allowed);
     uint64_t start = now_ns();
-    OK(spile_limiter_wait(limiter, BYTES("a"), 3, SPILE_NEVER, NULL, &decision));
+    OK(spile_limiter_wait(limiter, BYTES("a"), 3, SPILE_NEVER, nullptr, &decision));
     CHECK(decision.allowed && now_ns() - start >= 30 * MS);
 
     spile_limit limit;
@@ -107,7 +107,7 @@ TEST(a_successor_inherits_spent_tokens) {
     spile_options options = small_options();
     options.store = temporary("inherited");
     spile_limiter *earlier = open_limiter(options);
-    OK(spile_limiter_charge(earlier, BYTES("a"), 4, NULL, NULL));
+    OK(spile_limiter_charge(earlier, BYTES("a"), 4, nullptr, nullptr));
     options.burst = 10;
     spile_limiter *later = open_limiter(options);
     OK(spile_limiter_inherit(later, earlier));
@@ -119,14 +119,14 @@ TEST(a_successor_inherits_spent_tokens) {
 TEST(a_fork_shares_a_file_and_shared_memory_but_not_private_memory) {
     spile_options private = small_options(), file = private, shared = private;
     file.store = temporary("forked");
-    OK(spile_memory_size(shared.capacity, &shared.memory_len, NULL));
+    OK(spile_memory_size(shared.capacity, &shared.memory_len, nullptr));
     shared.memory =
-        mmap(NULL, shared.memory_len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        mmap(nullptr, shared.memory_len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     spile_limiter *limiters[] = {open_limiter(private), open_limiter(file), open_limiter(shared)};
     pid_t child = fork();
     if (child == 0) {
         for (size_t i = 0; i < COUNT(limiters); i++) {
-            spile_limiter_charge(limiters[i], BYTES("a"), 3, NULL, NULL);
+            spile_limiter_charge(limiters[i], BYTES("a"), 3, nullptr, nullptr);
             spile_limiter_free(limiters[i]);
         }
         _exit(0);
@@ -155,7 +155,7 @@ static void *run_race(void *argument) {
         spile_bucket_allow(&race->bucket, &allowed);
         race->keyless_grants += allowed;
     }
-    return NULL;
+    return nullptr;
 }
 
 TEST(threads_get_exactly_the_burst_between_them) {
@@ -165,10 +165,10 @@ TEST(threads_get_exactly_the_burst_between_them) {
     OK(spile_bucket_init(&race.bucket, &limit, SPILE_CLOCK_COARSE));
     pthread_t threads[8];
     for (size_t i = 0; i < COUNT(threads); i++) {
-        EQUAL(pthread_create(&threads[i], NULL, run_race, &race), 0);
+        EQUAL(pthread_create(&threads[i], nullptr, run_race, &race), 0);
     }
     for (size_t i = 0; i < COUNT(threads); i++) {
-        pthread_join(threads[i], NULL);
+        pthread_join(threads[i], nullptr);
     }
     EQUAL(race.keyed_grants, 3000);
     EQUAL(race.keyless_grants, 3000);

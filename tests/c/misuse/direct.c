@@ -23,21 +23,21 @@ static const spile_packed_operation GOOD = {.tokens = 1, .key_len = 1};
 
 TEST(a_direct_call_on_a_key_that_fails_is_not_allowed) {
     spile_limiter *limiter = open_limiter(small_options());
-    FAILS(NULL, spile_direct_allow(NULL, BYTES("a")));
-    FAILS(NULL, spile_direct_allow(limiter, NULL, 1));
+    FAILS(NULL, spile_direct_allow(nullptr, BYTES("a")));
+    FAILS(NULL, spile_direct_allow(limiter, nullptr, 1));
     FAILS(KEY_TOO_LONG, spile_direct_allow(limiter, "a", UINT32_MAX));
-    FAILS(NULL, spile_direct_allow_text(NULL, "a"));
-    FAILS(NULL, spile_direct_allow_text(limiter, NULL));
+    FAILS(NULL, spile_direct_allow_text(nullptr, "a"));
+    FAILS(NULL, spile_direct_allow_text(limiter, nullptr));
     char *long_key = memset(scratch(SPILE_MAX_KEY_LEN + 2, 0), 'k', SPILE_MAX_KEY_LEN + 1);
     FAILS(KEY_TOO_LONG, spile_direct_allow_text(limiter, long_key));
     OK(spile_direct_allow_text(limiter, long_key + 1));
-    ANSWERS_NO(NULL, spile_direct_check(NULL, BYTES("a"), 1));
-    ANSWERS_NO(NULL, spile_direct_check(limiter, NULL, 1, 1));
+    ANSWERS_NO(NULL, spile_direct_check(nullptr, BYTES("a"), 1));
+    ANSWERS_NO(NULL, spile_direct_check(limiter, nullptr, 1, 1));
     ANSWERS_NO(KEY_TOO_LONG, spile_direct_check(limiter, "a", UINT32_MAX, 1));
-    EQUAL(spile_direct_check(limiter, NULL, 0, UINT32_MAX).retry_after_ns, SPILE_NEVER);
-    EQUAL(spile_direct_check(limiter, NULL, 0, 4).remaining, 1);
-    OK(spile_direct_allow(limiter, NULL, 0));
-    EQUAL(spile_direct_allow(limiter, NULL, 0), SPILE_DIRECT_DENIED);
+    EQUAL(spile_direct_check(limiter, nullptr, 0, UINT32_MAX).retry_after_ns, SPILE_NEVER);
+    EQUAL(spile_direct_check(limiter, nullptr, 0, 4).remaining, 1);
+    OK(spile_direct_allow(limiter, nullptr, 0));
+    EQUAL(spile_direct_allow(limiter, nullptr, 0), SPILE_DIRECT_DENIED);
     EQUAL(spile_direct_allow_text(limiter, ""), SPILE_DIRECT_DENIED);
     spile_limiter_free(limiter);
 }
@@ -48,8 +48,8 @@ TEST(a_bad_packed_operation_fails_and_takes_nothing) {
     FOR_EACH (each, calls) {
         spile_limiter *limiter = open_limiter(small_options());
         const char *good = packed(GOOD, 1);
-        ANSWERS_NO(NULL, (*each)(NULL, good, ONE));
-        ANSWERS_NO(NULL, (*each)(limiter, NULL, ONE));
+        ANSWERS_NO(NULL, (*each)(nullptr, good, ONE));
+        ANSWERS_NO(NULL, (*each)(limiter, nullptr, ONE));
         for (uint32_t len = 1; len < ONE; len++) {
             ANSWERS_NO(ARGUMENT, (*each)(limiter, memcpy(scratch(len, 0), good, len), len));
         }
@@ -68,7 +68,7 @@ TEST(a_bad_packed_operation_fails_and_takes_nothing) {
         spile_limiter_free(limiter);
     }
     spile_limiter *limiter = open_limiter(small_options());
-    ANSWERS_NO(ARGUMENT, spile_direct_apply(limiter, NULL, 0));
-    CHECK(spile_direct_check_all(limiter, NULL, 0).allowed);
+    ANSWERS_NO(ARGUMENT, spile_direct_apply(limiter, nullptr, 0));
+    CHECK(spile_direct_check_all(limiter, nullptr, 0).allowed);
     spile_limiter_free(limiter);
 }

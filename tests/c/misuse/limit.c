@@ -32,12 +32,12 @@ TEST(a_bad_rate_or_burst_is_named_and_leaves_no_usable_limit) {
     FOR_EACH (burst, bursts) {
         FAILS(LIMIT, spile_limit_parse("1000/s", *burst, &limit, &error));
         CONTAINS(error.message, "burst");
-        FAILS(LIMIT, spile_limit_per_second(1000, *burst, &limit, NULL));
+        FAILS(LIMIT, spile_limit_per_second(1000, *burst, &limit, nullptr));
     }
     FOR_EACH (number, numbers) {
         FAILS(LIMIT, spile_limit_per_second(*number, SPILE_DEFAULT_BURST, &limit, &error));
     }
-    FAILS(LIMIT, spile_limit_parse("", 1, &limit, NULL));
+    FAILS(LIMIT, spile_limit_parse("", 1, &limit, nullptr));
     FAILS(ARGUMENT, spile_limit_parse("\xff/s", 1, &limit, &error));
     CONTAINS(error.message, "UTF-8");
 }
@@ -58,12 +58,12 @@ TEST(limit_calls_refuse_null) {
     spile_limit limit = limit_of("1/s", 1);
     spile_limit_info info;
     spile_error error;
-    FAILS(NULL, spile_limit_describe(&limit, NULL));
-    FAILS(NULL, spile_limit_describe(NULL, &info));
-    FAILS(NULL, spile_limit_parse(NULL, 1, &limit, &error));
+    FAILS(NULL, spile_limit_describe(&limit, nullptr));
+    FAILS(NULL, spile_limit_describe(nullptr, &info));
+    FAILS(NULL, spile_limit_parse(nullptr, 1, &limit, &error));
     CONTAINS(error.message, "NULL");
-    FAILS(NULL, spile_limit_parse("1/s", 1, NULL, NULL));
-    FAILS(NULL, spile_limit_per_second(1, 1, NULL, NULL));
+    FAILS(NULL, spile_limit_parse("1/s", 1, nullptr, nullptr));
+    FAILS(NULL, spile_limit_per_second(1, 1, nullptr, nullptr));
 }
 
 TEST(any_damaged_bit_of_a_limit_is_noticed) {

@@ -34,7 +34,7 @@ static const size_t BAD_STRUCT_SIZES[] = {0, 1, 7, 9, 4104, SIZE_MAX - 7, SIZE_M
 
 // `each` points to each element in turn.
 #define FOR_EACH(each, array)                                                                      \
-    for (__typeof__(&(array)[0]) each = (array); each < (array) + COUNT(array); each++)
+    for (typeof(&(array)[0]) each = (array); each < (array) + COUNT(array); each++)
 
 // A struct that starts with its size, as a caller with an older or newer header would have it.
 static inline void *resized(const void *value, size_t size) {

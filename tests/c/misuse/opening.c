@@ -8,7 +8,7 @@ static void cannot_open(const spile_options *options, spile_status status, const
     spile_limiter *limiter = (spile_limiter *)&error;
     EQUAL(spile_limiter_new(options, &limiter, &error), status);
     CONTAINS(error.message, message);
-    CHECK(limiter == NULL);
+    CHECK(limiter == nullptr);
 }
 
 // Good options, but for one field.
@@ -22,9 +22,9 @@ static void cannot_open(const spile_options *options, spile_status status, const
 TEST(a_bad_option_is_named) {
     spile_options options = small_options();
     spile_limit limit = limit_of("1/s", 1);
-    cannot_open(NULL, SPILE_ERROR_NULL, "NULL");
-    FAILS(NULL, spile_limiter_new(&options, NULL, NULL));
-    REJECTS(rate, NULL, ARGUMENT, "rate");
+    cannot_open(nullptr, SPILE_ERROR_NULL, "NULL");
+    FAILS(NULL, spile_limiter_new(&options, nullptr, nullptr));
+    REJECTS(rate, nullptr, ARGUMENT, "rate");
     REJECTS(rate, "quick", LIMIT, "quick");
     REJECTS(burst, UINT64_MAX, LIMIT, "18446744073709551615");
     REJECTS(limit, &limit, ARGUMENT, "both");
@@ -59,8 +59,8 @@ TEST(options_of_an_older_or_newer_header_are_read_as_far_as_they_go) {
     for (size_t size = offsetof(spile_options, burst); size <= sizeof options + 64; size += 8) {
         spile_limiter *limiter;
         spile_decision decision;
-        OK(spile_limiter_new(resized(&options, size), &limiter, NULL));
-        OK(spile_limiter_peek(limiter, BYTES("a"), 0, NULL, &decision));
+        OK(spile_limiter_new(resized(&options, size), &limiter, nullptr));
+        OK(spile_limiter_peek(limiter, BYTES("a"), 0, nullptr, &decision));
         EQUAL(decision.remaining, size > offsetof(spile_options, burst) ? 5 : 1);
         spile_limiter_free(limiter);
     }
@@ -72,7 +72,7 @@ TEST(options_of_an_older_or_newer_header_are_read_as_far_as_they_go) {
 TEST(stats_of_an_older_or_newer_header_are_written_as_far_as_they_go) {
     spile_limiter *limiter = open_limiter(small_options());
     spile_stats whole = {.size = sizeof whole};
-    OK(spile_limiter_charge(limiter, BYTES("a"), 1, NULL, NULL));
+    OK(spile_limiter_charge(limiter, BYTES("a"), 1, nullptr, nullptr));
     OK(spile_limiter_stats(limiter, &whole));
     for (size_t size = sizeof whole.size; size <= sizeof whole + 64; size += 8) {
         size_t *stats = scratch(size, 0xff);
@@ -89,7 +89,7 @@ TEST(stats_of_an_older_or_newer_header_are_written_as_far_as_they_go) {
 TEST(callers_memory_of_the_stated_size_is_enough_at_any_alignment) {
     spile_options options = small_options();
     options.capacity = 1;
-    OK(spile_memory_size(options.capacity, &options.memory_len, NULL));
+    OK(spile_memory_size(options.capacity, &options.memory_len, nullptr));
     for (size_t skew = 0; skew <= 128; skew += skew == 64 ? 9 : 8) {
         options.memory = (char *)scratch(skew + options.memory_len, 0) + skew;
         spile_limiter *limiter = open_limiter(options);
@@ -109,12 +109,12 @@ TEST(callers_memory_of_the_stated_size_is_enough_at_any_alignment) {
 
 TEST(memory_size_refuses_null_and_absurd_capacities) {
     size_t len, default_len;
-    FAILS(NULL, spile_memory_size(1, NULL, NULL));
+    FAILS(NULL, spile_memory_size(1, nullptr, nullptr));
     FOR_EACH (capacity, ABSURD) {
-        FAILS(ARGUMENT, spile_memory_size(*capacity, &len, NULL));
+        FAILS(ARGUMENT, spile_memory_size(*capacity, &len, nullptr));
     }
-    OK(spile_memory_size(0, &default_len, NULL));
-    OK(spile_memory_size(1000000, &len, NULL));
+    OK(spile_memory_size(0, &default_len, nullptr));
+    OK(spile_memory_size(1000000, &len, nullptr));
     EQUAL(default_len, len);
 }
 
@@ -123,22 +123,22 @@ TEST(calls_on_a_whole_limiter_refuse_null_and_bad_values) {
     spile_limiter *limiter = open_limiter(options);
     spile_limit limit = limit_of("1/s", 1);
     spile_error error;
-    spile_limiter_free(NULL);
-    CHECK(!spile_limiter_is_remote(NULL) && !spile_limiter_is_remote(limiter));
-    EQUAL(spile_limiter_now_ns(NULL), 0);
-    FAILS(NULL, spile_limiter_set_limit(NULL, &limit));
-    FAILS(NULL, spile_limiter_set_limit(limiter, NULL));
+    spile_limiter_free(nullptr);
+    CHECK(!spile_limiter_is_remote(nullptr) && !spile_limiter_is_remote(limiter));
+    EQUAL(spile_limiter_now_ns(nullptr), 0);
+    FAILS(NULL, spile_limiter_set_limit(nullptr, &limit));
+    FAILS(NULL, spile_limiter_set_limit(limiter, nullptr));
     FAILS(LIMIT, spile_limiter_set_limit(limiter, &(spile_limit){{0}}));
-    FAILS(NULL, spile_limiter_limit(NULL, &limit));
-    FAILS(NULL, spile_limiter_limit(limiter, NULL));
-    FAILS(NULL, spile_limiter_inherit(NULL, limiter));
-    FAILS(NULL, spile_limiter_inherit(limiter, NULL));
+    FAILS(NULL, spile_limiter_limit(nullptr, &limit));
+    FAILS(NULL, spile_limiter_limit(limiter, nullptr));
+    FAILS(NULL, spile_limiter_inherit(nullptr, limiter));
+    FAILS(NULL, spile_limiter_inherit(limiter, nullptr));
     OK(spile_limiter_inherit(limiter, limiter));
-    FAILS(NULL, spile_limiter_last_error(NULL, &error));
-    OK(spile_limiter_last_error(limiter, NULL));
-    FAILS(NULL, spile_limiter_stats(NULL, &(spile_stats){.size = sizeof(spile_stats)}));
-    FAILS(NULL, spile_limiter_stats(limiter, NULL));
-    FAILS(NULL, spile_limiter_set_time(NULL, 0, NULL));
+    FAILS(NULL, spile_limiter_last_error(nullptr, &error));
+    OK(spile_limiter_last_error(limiter, nullptr));
+    FAILS(NULL, spile_limiter_stats(nullptr, &(spile_stats){.size = sizeof(spile_stats)}));
+    FAILS(NULL, spile_limiter_stats(limiter, nullptr));
+    FAILS(NULL, spile_limiter_set_time(nullptr, 0, nullptr));
     FAILS(ARGUMENT, spile_limiter_set_time(limiter, UINT64_MAX, &error));
     CONTAINS(error.message, "18446744073709551615");
     spile_limiter_free(limiter);
@@ -158,16 +158,16 @@ TEST(only_an_unused_table_is_removed) {
     options.clock = SPILE_CLOCK_PRECISE;
     spile_limiter *limiter = open_limiter(options);
     bool removed = true;
-    FAILS(NULL, spile_remove_if_unused(NULL, &removed, NULL));
+    FAILS(NULL, spile_remove_if_unused(nullptr, &removed, nullptr));
     CHECK(!removed);
-    OK(spile_remove_if_unused(options.store, &removed, NULL));
+    OK(spile_remove_if_unused(options.store, &removed, nullptr));
     CHECK(!removed);
     spile_limiter_free(limiter);
-    FAILS(NULL, spile_remove_if_unused(options.store, NULL, NULL));
-    OK(spile_remove_if_unused(options.store, &removed, NULL));
+    FAILS(NULL, spile_remove_if_unused(options.store, nullptr, nullptr));
+    OK(spile_remove_if_unused(options.store, &removed, nullptr));
     CHECK(removed && access(options.store, F_OK) != 0);
 
     const char *foreign = write_file("kept", "not a table");
-    spile_remove_if_unused(foreign, &removed, NULL);
+    spile_remove_if_unused(foreign, &removed, nullptr);
     CHECK(!removed && access(foreign, F_OK) == 0);
 }

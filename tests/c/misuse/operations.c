@@ -38,19 +38,20 @@ TEST(a_call_on_one_key_that_fails_reads_as_a_denial) {
         set_context("call %td", each - CALLS);
         spile_limiter *limiter = open_limiter(small_options());
         keyed_call call = each->call;
-        REFUSES(NULL, call(NULL, BYTES("a"), 1, NULL, &decision));
-        REFUSES(NULL, call(limiter, NULL, 1, 1, NULL, &decision));
+        REFUSES(NULL, call(nullptr, BYTES("a"), 1, nullptr, &decision));
+        REFUSES(NULL, call(limiter, nullptr, 1, 1, nullptr, &decision));
         REFUSES(LIMIT, call(limiter, BYTES("a"), 1, &(spile_limit){{0}}, &decision));
         REFUSES(LIMIT, call(limiter, BYTES("a"), 1, scratch(sizeof(spile_limit), 0xff), &decision));
-        REFUSES(KEY_TOO_LONG, call(limiter, long_key, SPILE_MAX_KEY_LEN + 1, 1, NULL, &decision));
+        REFUSES(KEY_TOO_LONG,
+                call(limiter, long_key, SPILE_MAX_KEY_LEN + 1, 1, nullptr, &decision));
         FOR_EACH (len, ABSURD) {
-            REFUSES(KEY_TOO_LONG, call(limiter, "a", *len, 1, NULL, &decision));
+            REFUSES(KEY_TOO_LONG, call(limiter, "a", *len, 1, nullptr, &decision));
         }
-        EQUAL(call(limiter, BYTES("b"), 1, NULL, NULL),
+        EQUAL(call(limiter, BYTES("b"), 1, nullptr, nullptr),
               each->needs_decision ? SPILE_ERROR_NULL : SPILE_OK);
 
         spile_decision decision;
-        OK(spile_limiter_check(limiter, BYTES("a"), 5, NULL, &decision));
+        OK(spile_limiter_check(limiter, BYTES("a"), 5, nullptr, &decision));
         CHECK(decision.allowed);
         spile_limiter_free(limiter);
     }
@@ -63,11 +64,11 @@ TEST(keys_of_every_length_are_read_within_their_bounds) {
     FOR_EACH (limiter, limiters) {
         spile_decision decision;
         for (size_t len = 1; len <= SPILE_MAX_KEY_LEN; len = len < 256 ? len + 1 : len * 2) {
-            OK(spile_limiter_check(*limiter, scratch(len, 0), len, 5, NULL, &decision));
+            OK(spile_limiter_check(*limiter, scratch(len, 0), len, 5, nullptr, &decision));
             CHECK(decision.allowed);
         }
-        OK(spile_limiter_check(*limiter, NULL, 0, 2, NULL, &decision));
-        OK(spile_limiter_check(*limiter, "", 0, 2, NULL, &decision));
+        OK(spile_limiter_check(*limiter, nullptr, 0, 2, nullptr, &decision));
+        OK(spile_limiter_check(*limiter, "", 0, 2, nullptr, &decision));
         EQUAL(decision.remaining, 1);
         spile_limiter_free(*limiter);
     }
@@ -83,14 +84,14 @@ TEST(absurd_amounts_never_overfill_a_bucket) {
             spile_limit_info info;
             OK(spile_limit_describe(limit, &info));
             FOR_EACH (each, CALLS) {
-                OK(each->call(limiter, NULL, 0, *amount, limit, &decision));
+                OK(each->call(limiter, nullptr, 0, *amount, limit, &decision));
                 CHECK(decision.remaining <= info.burst);
             }
-            OK(spile_limiter_check(limiter, NULL, 0, *amount, limit, &decision));
+            OK(spile_limiter_check(limiter, nullptr, 0, *amount, limit, &decision));
             CHECK(!decision.allowed && decision.retry_after_ns == SPILE_NEVER);
-            OK(spile_limiter_charge(limiter, NULL, 0, *amount, limit, NULL));
-            OK(spile_limiter_charge(limiter, NULL, 0, *amount, limit, NULL));
-            OK(spile_limiter_check(limiter, NULL, 0, 1, limit, &decision));
+            OK(spile_limiter_charge(limiter, nullptr, 0, *amount, limit, nullptr));
+            OK(spile_limiter_charge(limiter, nullptr, 0, *amount, limit, nullptr));
+            OK(spile_limiter_check(limiter, nullptr, 0, 1, limit, &decision));
             CHECK(!decision.allowed);
         }
     }
@@ -100,7 +101,8 @@ TEST(absurd_amounts_never_overfill_a_bucket) {
 TEST(an_unknown_action_is_refused) {
     spile_limiter *limiter = open_limiter(small_options());
     FOR_EACH (action, UNKNOWN_ENUMS) {
-        REFUSES(ARGUMENT, spile_limiter_apply(limiter, BYTES("a"), *action, 1, 0, NULL, &decision));
+        REFUSES(ARGUMENT,
+                spile_limiter_apply(limiter, BYTES("a"), *action, 1, 0, nullptr, &decision));
     }
     spile_limiter_free(limiter);
 }
@@ -114,14 +116,14 @@ TEST(an_unknown_action_is_refused) {
 
 TEST(an_allow_that_fails_says_no) {
     spile_limiter *limiter = open_limiter(small_options());
-    SAYS_NO(NULL, spile_limiter_allow(NULL, BYTES("a"), &allowed));
-    SAYS_NO(NULL, spile_limiter_allow(limiter, NULL, 1, &allowed));
+    SAYS_NO(NULL, spile_limiter_allow(nullptr, BYTES("a"), &allowed));
+    SAYS_NO(NULL, spile_limiter_allow(limiter, nullptr, 1, &allowed));
     FOR_EACH (len, ABSURD) {
         SAYS_NO(KEY_TOO_LONG, spile_limiter_allow(limiter, "a", *len, &allowed));
     }
-    FAILS(NULL, spile_limiter_allow(limiter, BYTES("a"), NULL));
+    FAILS(NULL, spile_limiter_allow(limiter, BYTES("a"), nullptr));
     bool allowed;
-    OK(spile_limiter_allow(limiter, NULL, 0, &allowed));
+    OK(spile_limiter_allow(limiter, nullptr, 0, &allowed));
     CHECK(allowed);
     spile_limiter_free(limiter);
 }
@@ -135,21 +137,21 @@ TEST(a_bucket_that_is_null_or_was_never_set_up_denies) {
         REFUSES(LIMIT, spile_bucket_apply(*bucket, SPILE_ACTION_RESET, 0, 0, &decision));
         REFUSES(LIMIT, spile_bucket_wait(*bucket, 1, SPILE_NEVER, &decision));
         FAILS(LIMIT, spile_bucket_set_limit(*bucket, &limit));
-        FAILS(LIMIT, spile_bucket_set_time(*bucket, 0, NULL));
+        FAILS(LIMIT, spile_bucket_set_time(*bucket, 0, nullptr));
     }
-    SAYS_NO(NULL, spile_bucket_allow(NULL, &allowed));
-    REFUSES(NULL, spile_bucket_check(NULL, 1, &decision));
-    REFUSES(NULL, spile_bucket_apply(NULL, SPILE_ACTION_RESET, 0, 0, &decision));
-    REFUSES(NULL, spile_bucket_wait(NULL, 1, SPILE_NEVER, &decision));
-    FAILS(NULL, spile_bucket_set_limit(NULL, &limit));
-    FAILS(NULL, spile_bucket_set_time(NULL, 0, NULL));
-    FAILS(NULL, spile_bucket_init(NULL, &limit, SPILE_CLOCK_MANUAL));
+    SAYS_NO(NULL, spile_bucket_allow(nullptr, &allowed));
+    REFUSES(NULL, spile_bucket_check(nullptr, 1, &decision));
+    REFUSES(NULL, spile_bucket_apply(nullptr, SPILE_ACTION_RESET, 0, 0, &decision));
+    REFUSES(NULL, spile_bucket_wait(nullptr, 1, SPILE_NEVER, &decision));
+    FAILS(NULL, spile_bucket_set_limit(nullptr, &limit));
+    FAILS(NULL, spile_bucket_set_time(nullptr, 0, nullptr));
+    FAILS(NULL, spile_bucket_init(nullptr, &limit, SPILE_CLOCK_MANUAL));
 }
 
 TEST(a_bucket_refuses_bad_arguments) {
     spile_limit limit = limit_of("1/s", 5), unset = {{0}};
     spile_bucket *bucket = scratch(sizeof *bucket, 0);
-    FAILS(NULL, spile_bucket_init(bucket, NULL, SPILE_CLOCK_MANUAL));
+    FAILS(NULL, spile_bucket_init(bucket, nullptr, SPILE_CLOCK_MANUAL));
     FAILS(LIMIT, spile_bucket_init(bucket, &unset, SPILE_CLOCK_MANUAL));
     FOR_EACH (value, UNKNOWN_ENUMS) {
         FAILS(ARGUMENT, spile_bucket_init(bucket, &limit, *value));
@@ -157,13 +159,13 @@ TEST(a_bucket_refuses_bad_arguments) {
         OK(spile_bucket_init(bucket, &limit, SPILE_CLOCK_MANUAL));
         REFUSES(ARGUMENT, spile_bucket_apply(bucket, *value, 1, 0, &decision));
     }
-    FAILS(NULL, spile_bucket_allow(bucket, NULL));
-    FAILS(NULL, spile_bucket_check(bucket, 1, NULL));
-    FAILS(NULL, spile_bucket_apply(bucket, SPILE_ACTION_CHECK, 1, 0, NULL));
-    FAILS(NULL, spile_bucket_wait(bucket, 1, 0, NULL));
-    FAILS(NULL, spile_bucket_set_limit(bucket, NULL));
+    FAILS(NULL, spile_bucket_allow(bucket, nullptr));
+    FAILS(NULL, spile_bucket_check(bucket, 1, nullptr));
+    FAILS(NULL, spile_bucket_apply(bucket, SPILE_ACTION_CHECK, 1, 0, nullptr));
+    FAILS(NULL, spile_bucket_wait(bucket, 1, 0, nullptr));
+    FAILS(NULL, spile_bucket_set_limit(bucket, nullptr));
     FAILS(LIMIT, spile_bucket_set_limit(bucket, &unset));
-    FAILS(ARGUMENT, spile_bucket_set_time(bucket, UINT64_MAX, NULL));
+    FAILS(ARGUMENT, spile_bucket_set_time(bucket, UINT64_MAX, nullptr));
 
     spile_decision decision;
     OK(spile_bucket_wait(bucket, UINT64_MAX, SPILE_NEVER, &decision));

@@ -8,10 +8,10 @@ static const spile_request GOOD = {
     .method = {BYTES("GET")}, .path = {BYTES("/")}, .peer = {BYTES("192.0.2.1")}};
 
 // GOOD, packed.
-struct __attribute__((packed)) packed {
+struct [[gnu::packed]] packed {
     uint64_t cost;
     uint32_t flags, needs_version, count, lengths[6];
-    char fields[13];
+    [[gnu::nonstring]] char fields[13];
 };
 static const struct packed PACKED = {
     .count = 6, .lengths = {3, 1, 0, 9}, .fields = "GET/192.0.2.1"};
@@ -31,7 +31,7 @@ static void all_refuse(const spile_policy *policy, const spile_request *request,
     EQUAL(spile_policy_start_refund(policy, queue, 0, request, 1, &pending), status);
     EQUAL(spile_policy_start_charge(policy, queue, 0, request, 1, &pending), status);
     EQUAL(spile_policy_prepare(policy, request, &prepared, checks, &count), status);
-    CHECK(pending == NULL && prepared == NULL && count == 0);
+    CHECK(pending == nullptr && prepared == nullptr && count == 0);
     spile_queue_free(queue);
 }
 
@@ -50,7 +50,7 @@ static void all_refuse_packed(const spile_policy *policy, const void *request, s
     EQUAL(spile_policy_start_refund_packed(policy, queue, 0, request, len, 1, &pending), status);
     EQUAL(spile_policy_start_charge_packed(policy, queue, 0, request, len, 1, &pending), status);
     EQUAL(spile_policy_prepare_packed(policy, request, len, &prepared, checks, &count), status);
-    CHECK(pending == NULL && prepared == NULL && count == 0);
+    CHECK(pending == nullptr && prepared == nullptr && count == 0);
     spile_queue_free(queue);
 }
 
@@ -62,10 +62,10 @@ static void close_untouched(spile_policy *policy) {
 }
 
 TEST(a_bad_request_fails_and_takes_nothing) {
-    spile_policy *policy = open_policy(RULES, NULL);
-    all_refuse(NULL, &GOOD, SPILE_ERROR_NULL);
-    all_refuse(policy, NULL, SPILE_ERROR_NULL);
-    FAILS(NULL, spile_policy_decide(policy, &GOOD, NULL));
+    spile_policy *policy = open_policy(RULES, nullptr);
+    all_refuse(nullptr, &GOOD, SPILE_ERROR_NULL);
+    all_refuse(policy, nullptr, SPILE_ERROR_NULL);
+    FAILS(NULL, spile_policy_decide(policy, &GOOD, nullptr));
 
     spile_header header = {{BYTES("K")}, {BYTES("v")}};
     spile_request request = GOOD;
@@ -76,7 +76,7 @@ TEST(a_bad_request_fails_and_takes_nothing) {
                                    &request.user,   &request.plan, &header.name,   &header.value};
     FOR_EACH (field, fields) {
         spile_bytes good = **field;
-        **field = (spile_bytes){NULL, 1};
+        **field = (spile_bytes){nullptr, 1};
         all_refuse(policy, &request, SPILE_ERROR_NULL);
         FOR_EACH (len, ABSURD) {
             **field = (spile_bytes){"a", *len};
@@ -94,8 +94,8 @@ TEST(a_bad_request_fails_and_takes_nothing) {
     spile_queue *queue = open_queue();
     spile_pending *pending;
     FAILS(ARGUMENT, spile_policy_start_refund(policy, queue, 0, &GOOD, UINT32_MAX, &pending));
-    FAILS(NULL, spile_policy_start_charge(policy, NULL, 0, &GOOD, 1, &pending));
-    FAILS(NULL, spile_policy_start_charge(policy, queue, 0, &GOOD, 1, NULL));
+    FAILS(NULL, spile_policy_start_charge(policy, nullptr, 0, &GOOD, 1, &pending));
+    FAILS(NULL, spile_policy_start_charge(policy, queue, 0, &GOOD, 1, nullptr));
     spile_queue_free(queue);
     request = GOOD;
     request.needs_version = UINT32_MAX;
@@ -104,11 +104,11 @@ TEST(a_bad_request_fails_and_takes_nothing) {
 }
 
 TEST(a_bad_packed_request_fails_and_takes_nothing) {
-    spile_policy *policy = open_policy(RULES, NULL);
-    all_refuse_packed(NULL, &PACKED, sizeof PACKED, SPILE_ERROR_NULL);
-    all_refuse_packed(policy, NULL, sizeof PACKED, SPILE_ERROR_NULL);
-    all_refuse_packed(policy, NULL, 0, SPILE_ERROR_ARGUMENT);
-    FAILS(NULL, spile_policy_decide_packed(policy, &PACKED, sizeof PACKED, NULL));
+    spile_policy *policy = open_policy(RULES, nullptr);
+    all_refuse_packed(nullptr, &PACKED, sizeof PACKED, SPILE_ERROR_NULL);
+    all_refuse_packed(policy, nullptr, sizeof PACKED, SPILE_ERROR_NULL);
+    all_refuse_packed(policy, nullptr, 0, SPILE_ERROR_ARGUMENT);
+    FAILS(NULL, spile_policy_decide_packed(policy, &PACKED, sizeof PACKED, nullptr));
     for (size_t len = 1; len < sizeof PACKED; len++) {
         all_refuse_packed(policy, memcpy(scratch(len, 0), &PACKED, len), len, SPILE_ERROR_ARGUMENT);
     }
@@ -143,7 +143,7 @@ TEST(an_empty_or_huge_request_is_still_limited) {
     };
     FOR_EACH (request, requests) {
         set_context("request %td", request - requests);
-        spile_policy *policy = open_policy(RULES, NULL);
+        spile_policy *policy = open_policy(RULES, nullptr);
         spile_verdict *verdict = scratch(sizeof *verdict, 0xff);
         for (int i = 0; i < 6; i++) {
             OK(spile_policy_decide(policy, request, verdict));
@@ -164,28 +164,31 @@ static spile_prepared *prepare(const spile_policy *policy) {
 }
 
 TEST(a_second_step_that_fails_still_frees_the_first) {
-    spile_policy *policy = open_policy(RULES, NULL);
+    spile_policy *policy = open_policy(RULES, nullptr);
     spile_prepared *prepared;
     spile_check checks[SPILE_MAX_CHECKS];
     size_t count;
-    FAILS(NULL, spile_policy_prepare(policy, &GOOD, NULL, checks, &count));
-    FAILS(NULL, spile_policy_prepare(policy, &GOOD, &prepared, NULL, &count));
-    FAILS(NULL, spile_policy_prepare(policy, &GOOD, &prepared, checks, NULL));
-    spile_prepared_free(NULL);
+    FAILS(NULL, spile_policy_prepare(policy, &GOOD, nullptr, checks, &count));
+    FAILS(NULL, spile_policy_prepare(policy, &GOOD, &prepared, nullptr, &count));
+    FAILS(NULL, spile_policy_prepare(policy, &GOOD, &prepared, checks, nullptr));
+    spile_prepared_free(nullptr);
     spile_prepared_free(prepare(policy));
 
     const spile_decision grant = STALE_GRANT;
     const uint8_t yes = 0xff;
-    GIVES_500(SPILE_ERROR_NULL, spile_policy_respond(NULL, prepare(policy), &grant, 1, &verdict));
-    GIVES_500(SPILE_ERROR_NULL, spile_policy_respond(policy, NULL, &grant, 1, &verdict));
-    GIVES_500(SPILE_ERROR_NULL, spile_policy_respond(policy, prepare(policy), NULL, 1, &verdict));
-    FAILS(NULL, spile_policy_respond(policy, prepare(policy), &grant, 1, NULL));
     GIVES_500(SPILE_ERROR_NULL,
-              spile_policy_respond_to_answers(NULL, prepare(policy), &yes, 1, &verdict));
-    GIVES_500(SPILE_ERROR_NULL, spile_policy_respond_to_answers(policy, NULL, &yes, 1, &verdict));
+              spile_policy_respond(nullptr, prepare(policy), &grant, 1, &verdict));
+    GIVES_500(SPILE_ERROR_NULL, spile_policy_respond(policy, nullptr, &grant, 1, &verdict));
     GIVES_500(SPILE_ERROR_NULL,
-              spile_policy_respond_to_answers(policy, prepare(policy), NULL, 1, &verdict));
-    FAILS(NULL, spile_policy_respond_to_answers(policy, prepare(policy), &yes, 1, NULL));
+              spile_policy_respond(policy, prepare(policy), nullptr, 1, &verdict));
+    FAILS(NULL, spile_policy_respond(policy, prepare(policy), &grant, 1, nullptr));
+    GIVES_500(SPILE_ERROR_NULL,
+              spile_policy_respond_to_answers(nullptr, prepare(policy), &yes, 1, &verdict));
+    GIVES_500(SPILE_ERROR_NULL,
+              spile_policy_respond_to_answers(policy, nullptr, &yes, 1, &verdict));
+    GIVES_500(SPILE_ERROR_NULL,
+              spile_policy_respond_to_answers(policy, prepare(policy), nullptr, 1, &verdict));
+    FAILS(NULL, spile_policy_respond_to_answers(policy, prepare(policy), &yes, 1, nullptr));
     FOR_EACH (absurd, ABSURD) {
         GIVES_500(SPILE_ERROR_ARGUMENT,
                   spile_policy_respond(policy, prepare(policy), &grant, *absurd, &verdict));
@@ -194,9 +197,9 @@ TEST(a_second_step_that_fails_still_frees_the_first) {
     }
 
     spile_verdict verdict;
-    OK(spile_policy_respond(policy, prepare(policy), NULL, 0, &verdict));
+    OK(spile_policy_respond(policy, prepare(policy), nullptr, 0, &verdict));
     EQUAL(verdict.status, 429);
-    OK(spile_policy_respond_to_answers(policy, prepare(policy), NULL, 0, &verdict));
+    OK(spile_policy_respond_to_answers(policy, prepare(policy), nullptr, 0, &verdict));
     EQUAL(verdict.status, 429);
     OK(spile_policy_respond_to_answers(policy, prepare(policy), &yes, 1, &verdict));
     EQUAL(verdict.status, 200);

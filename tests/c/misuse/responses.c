@@ -3,25 +3,26 @@
 #include "misuse.h"
 
 static void rejects_style(spile_response_style style) {
-    GIVES_500(SPILE_ERROR_ARGUMENT, spile_respond(&style, NULL, 0, &verdict, NULL));
+    GIVES_500(SPILE_ERROR_ARGUMENT, spile_respond(&style, nullptr, 0, &verdict, nullptr));
 }
 
 TEST(a_bad_style_or_outcome_fails) {
-    const spile_response_style plain = {0};
+    const spile_response_style plain = {};
     spile_limit limit = limit_of("1/s", 1);
-    FAILS(NULL, spile_respond(&plain, NULL, 0, NULL, NULL));
-    GIVES_500(SPILE_ERROR_NULL, spile_respond(NULL, NULL, 0, &verdict, NULL));
-    GIVES_500(SPILE_ERROR_NULL, spile_respond(&plain, NULL, 1, &verdict, NULL));
+    FAILS(NULL, spile_respond(&plain, nullptr, 0, nullptr, nullptr));
+    GIVES_500(SPILE_ERROR_NULL, spile_respond(nullptr, nullptr, 0, &verdict, nullptr));
+    GIVES_500(SPILE_ERROR_NULL, spile_respond(&plain, nullptr, 1, &verdict, nullptr));
     GIVES_500(SPILE_ERROR_NULL,
-              spile_respond(&plain, &(spile_outcome){.cost = 1}, 1, &verdict, NULL));
-    GIVES_500(SPILE_ERROR_NULL, spile_respond(&plain, &(spile_outcome){{NULL, 1}, .limit = &limit},
-                                              1, &verdict, NULL));
-    GIVES_500(
-        SPILE_ERROR_LIMIT,
-        spile_respond(&plain, &(spile_outcome){.limit = &(spile_limit){{0}}}, 1, &verdict, NULL));
+              spile_respond(&plain, &(spile_outcome){.cost = 1}, 1, &verdict, nullptr));
+    GIVES_500(SPILE_ERROR_NULL,
+              spile_respond(&plain, &(spile_outcome){{nullptr, 1}, .limit = &limit}, 1, &verdict,
+                            nullptr));
+    GIVES_500(SPILE_ERROR_LIMIT,
+              spile_respond(&plain, &(spile_outcome){.limit = &(spile_limit){{0}}}, 1, &verdict,
+                            nullptr));
     FOR_EACH (size, ABSURD) {
         GIVES_500(SPILE_ERROR_ARGUMENT,
-                  spile_respond(&plain, scratch(8, 0), *size, &verdict, NULL));
+                  spile_respond(&plain, scratch(8, 0), *size, &verdict, nullptr));
         rejects_style((spile_response_style){.body = {"a", *size}});
         rejects_style((spile_response_style){.content_type = {"a", *size}});
     }
@@ -58,7 +59,7 @@ TEST(the_largest_response_fits_and_a_name_cannot_break_a_header) {
                                       .reset_after_ns = UINT64_MAX,
                                       .remaining = UINT32_MAX}};
             spile_verdict *verdict = scratch(sizeof *verdict, 0xff);
-            OK(spile_respond(&style, &outcome, 1, verdict, NULL));
+            OK(spile_respond(&style, &outcome, 1, verdict, nullptr));
             CHECK(verdict->status == 599 && verdict->body.len == 4096 && verdict->rule.len == 128);
             size_t nuls = 0;
             for (const char *at = verdict->text; at < verdict->text + verdict->headers_len; at++) {
@@ -80,13 +81,13 @@ TEST(an_address_key_stays_within_its_room) {
     }
     FAILS(ARGUMENT, spile_address_key(BYTES(LONGEST), 129, key, &len));
     FAILS(ARGUMENT, spile_address_key(BYTES(LONGEST), 256 + 64, key, &len));
-    FAILS(NULL, spile_address_key(NULL, 1, 0, key, &len));
-    FAILS(NULL, spile_address_key(BYTES(LONGEST), 0, NULL, &len));
-    FAILS(NULL, spile_address_key(BYTES(LONGEST), 0, key, NULL));
+    FAILS(NULL, spile_address_key(nullptr, 1, 0, key, &len));
+    FAILS(NULL, spile_address_key(BYTES(LONGEST), 0, nullptr, &len));
+    FAILS(NULL, spile_address_key(BYTES(LONGEST), 0, key, nullptr));
     FOR_EACH (absurd, ABSURD) {
         FAILS(ARGUMENT, spile_address_key("1", *absurd, 0, key, &len));
     }
-    OK(spile_address_key(NULL, 0, 0, key, &len));
+    OK(spile_address_key(nullptr, 0, 0, key, &len));
     CHECK(len == 0 && *key == 0);
     OK(spile_address_key(scratch(1000, '1'), 1000, 0, key, &len));
     EQUAL(len, 0);
@@ -95,20 +96,21 @@ TEST(an_address_key_stays_within_its_room) {
 TEST(counting_refuses_null_and_unknown_values) {
     spile_limiter *limiter = open_limiter(small_options());
     spile_rule rule;
-    FAILS(NULL, spile_limiter_rule(NULL, BYTES("r"), &rule));
-    FAILS(NULL, spile_limiter_rule(limiter, NULL, 1, &rule));
-    FAILS(NULL, spile_limiter_rule(limiter, BYTES("r"), NULL));
-    OK(spile_limiter_rule(limiter, NULL, 0, &rule));
+    FAILS(NULL, spile_limiter_rule(nullptr, BYTES("r"), &rule));
+    FAILS(NULL, spile_limiter_rule(limiter, nullptr, 1, &rule));
+    FAILS(NULL, spile_limiter_rule(limiter, BYTES("r"), nullptr));
+    OK(spile_limiter_rule(limiter, nullptr, 0, &rule));
     OK(spile_limiter_rule(limiter, scratch(SPILE_MAX_KEY_LEN, 0xff), SPILE_MAX_KEY_LEN, &rule));
     FAILS(NULL,
-          spile_limiter_record(NULL, rule, SPILE_RECORD_LIMITED, SPILE_CLIENT_NAME, BYTES("a")));
+          spile_limiter_record(nullptr, rule, SPILE_RECORD_LIMITED, SPILE_CLIENT_NAME, BYTES("a")));
     FAILS(NULL,
-          spile_limiter_record(limiter, rule, SPILE_RECORD_LIMITED, SPILE_CLIENT_NAME, NULL, 1));
+          spile_limiter_record(limiter, rule, SPILE_RECORD_LIMITED, SPILE_CLIENT_NAME, nullptr, 1));
     FAILS(ARGUMENT, spile_limiter_record(limiter, UINT32_MAX, SPILE_RECORD_ALLOWED,
-                                         SPILE_CLIENT_NONE, NULL, 0));
+                                         SPILE_CLIENT_NONE, nullptr, 0));
     FOR_EACH (value, UNKNOWN_ENUMS) {
-        FAILS(ARGUMENT, spile_limiter_record(limiter, rule, *value, SPILE_CLIENT_NONE, NULL, 0));
-        FAILS(ARGUMENT, spile_limiter_record(limiter, rule, SPILE_RECORD_LIMITED, *value, NULL, 0));
+        FAILS(ARGUMENT, spile_limiter_record(limiter, rule, *value, SPILE_CLIENT_NONE, nullptr, 0));
+        FAILS(ARGUMENT,
+              spile_limiter_record(limiter, rule, SPILE_RECORD_LIMITED, *value, nullptr, 0));
     }
     FOR_EACH (len, ABSURD) {
         spile_rule unused;
@@ -118,7 +120,7 @@ TEST(counting_refuses_null_and_unknown_values) {
     }
     static const size_t lens[] = {1, 2, 63, 64, 65, SPILE_MAX_KEY_LEN + 1};
     for (spile_client_kind kind = 0; kind <= SPILE_CLIENT_NONE; kind++) {
-        OK(spile_limiter_record(limiter, rule, SPILE_RECORD_DRY_RUN, kind, NULL, 0));
+        OK(spile_limiter_record(limiter, rule, SPILE_RECORD_DRY_RUN, kind, nullptr, 0));
         FOR_EACH (len, lens) {
             OK(spile_limiter_record(limiter, rule, SPILE_RECORD_LIMITED, kind, scratch(*len, 0xe2),
                                     *len));
@@ -126,7 +128,7 @@ TEST(counting_refuses_null_and_unknown_values) {
     }
     spile_report *report;
     const spile_limiter *only = limiter;
-    OK(spile_limiters_report(&only, 1, NULL, 0, NULL, 0, &report));
+    OK(spile_limiters_report(&only, 1, nullptr, 0, nullptr, 0, &report));
     spile_limiter_free(limiter);
     CONTAINS(report->body, "} 24\n");
     EQUAL(strlen(report->body), report->body_len);
@@ -136,25 +138,25 @@ TEST(counting_refuses_null_and_unknown_values) {
 #define NO_REPORT(...)                                                                             \
     do {                                                                                           \
         spile_report *report = &(spile_report){0};                                                 \
-        CHECK(spile_limiters_report(__VA_ARGS__, &report) != SPILE_OK && report == NULL);          \
+        CHECK(spile_limiters_report(__VA_ARGS__, &report) != SPILE_OK && report == nullptr);       \
     } while (0)
 
 TEST(a_report_refuses_null_and_absurd_sizes) {
     spile_limiter *limiter = open_limiter(small_options());
-    const spile_limiter *limiters[] = {limiter, NULL};
-    spile_report_free(NULL);
-    FAILS(NULL, spile_limiters_report(limiters, 1, NULL, 0, NULL, 0, NULL));
-    NO_REPORT(NULL, 1, NULL, 0, NULL, 0);
-    NO_REPORT(limiters, 2, NULL, 0, NULL, 0);
-    NO_REPORT(limiters, 1, NULL, 1, NULL, 0);
-    NO_REPORT(limiters, 1, NULL, 0, NULL, 1);
+    const spile_limiter *limiters[] = {limiter, nullptr};
+    spile_report_free(nullptr);
+    FAILS(NULL, spile_limiters_report(limiters, 1, nullptr, 0, nullptr, 0, nullptr));
+    NO_REPORT(NULL, 1, nullptr, 0, nullptr, 0);
+    NO_REPORT(limiters, 2, nullptr, 0, nullptr, 0);
+    NO_REPORT(limiters, 1, nullptr, 1, nullptr, 0);
+    NO_REPORT(limiters, 1, nullptr, 0, nullptr, 1);
     FOR_EACH (size, ABSURD) {
-        NO_REPORT(limiters, *size, NULL, 0, NULL, 0);
-        NO_REPORT(limiters, 1, "a", *size, NULL, 0);
-        NO_REPORT(limiters, 1, NULL, 0, "a", *size);
+        NO_REPORT(limiters, *size, nullptr, 0, nullptr, 0);
+        NO_REPORT(limiters, 1, "a", *size, nullptr, 0);
+        NO_REPORT(limiters, 1, nullptr, 0, "a", *size);
     }
     spile_report *empty;
-    OK(spile_limiters_report(NULL, 0, BYTES("\xff&format=json"), NULL, 0, &empty));
+    OK(spile_limiters_report(nullptr, 0, BYTES("\xff&format=json"), nullptr, 0, &empty));
     CONTAINS(empty->content_type, "json");
     spile_report_free(empty);
     spile_limiter_free(limiter);
