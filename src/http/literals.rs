@@ -122,7 +122,7 @@ impl Literals {
         let second = edge.text[1] ^ u64::from(edge.parent) << 20 ^ 0xbf58_476d_1ce4_e5b9;
         let product = u128::from(first) * u128::from(second);
         // The middle bits of a product are the ones that every bit of its factors reaches.
-        let mut place = ((product >> 48) ^ (product >> 64)) as usize;
+        let mut place = (product as u64 >> 48 ^ (product >> 64) as u64) as usize;
         loop {
             place &= self.slots.len() - 1;
             let slot = &self.slots[place];

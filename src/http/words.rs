@@ -35,9 +35,7 @@ fn short_word(text: &[u8]) -> u64 {
 /// The same for two words.
 #[inline(always)]
 pub(super) fn window(text: &[u8], at: usize) -> [u64; 2] {
-    let (start, bytes) = window_around(text, at);
-    let bytes = u128::from_le_bytes(bytes).unbounded_shr(8 * (at - start) as u32);
-    [bytes as u64, (bytes >> 64) as u64]
+    [word(text, at), word(text, at + 8)]
 }
 
 /// The bytes from `at`, or from earlier if the text ends too soon, and where they start. Zeros
