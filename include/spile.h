@@ -926,6 +926,9 @@ struct spile_answer spile_direct_check(const struct spile_limiter *limiter,
                                        uint32_t key_len,
                                        uint32_t cost);
 
+// The same for one token and a NUL-terminated key, which saves two arguments.
+struct spile_answer spile_direct_check_text(const struct spile_limiter *limiter, const char *key);
+
 // spile_limiter_apply for exactly one spile_packed_operation and its key.
 struct spile_answer spile_direct_apply(const struct spile_limiter *limiter,
                                        const char *packed,

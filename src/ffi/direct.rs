@@ -137,10 +137,13 @@ pub unsafe extern "C" fn spile_direct_allow_text(
     limiter: *const spile_limiter,
     key: *const c_char,
 ) -> i32 {
-    allow(limiter, || {
-        let text = pointer::c_bytes(key).ok_or(Failure::Status(SPILE_ERROR_NULL))?;
-        pointer::key(key, text.len())
-    })
+    allow(limiter, || text_key(key))
+}
+
+#[inline(always)]
+unsafe fn text_key<'a>(key: *const c_char) -> Result<&'a [u8], Failure> {
+    let text = pointer::c_bytes(key).ok_or(Failure::Status(SPILE_ERROR_NULL))?;
+    pointer::key(key, text.len())
 }
 
 #[inline(always)]
@@ -172,6 +175,15 @@ pub unsafe extern "C" fn spile_direct_check(
         let key = pointer::key(key, key_len as usize)?;
         Ok((spile_limiter::get(limiter)?.check(key, cost.into()), None))
     })
+}
+
+/// The same for one token and a NUL-terminated key, which saves two arguments.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spile_direct_check_text(
+    limiter: *const spile_limiter,
+    key: *const c_char,
+) -> spile_answer {
+    answer(|| Ok((spile_limiter::get(limiter)?.check(text_key(key)?, 1), None)))
 }
 
 /// spile_limiter_apply for exactly one spile_packed_operation and its key.

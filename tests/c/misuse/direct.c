@@ -31,6 +31,10 @@ TEST(a_direct_call_on_a_key_that_fails_is_not_allowed) {
     char *long_key = memset(scratch(SPILE_MAX_KEY_LEN + 2, 0), 'k', SPILE_MAX_KEY_LEN + 1);
     FAILS(KEY_TOO_LONG, spile_direct_allow_text(limiter, long_key));
     OK(spile_direct_allow_text(limiter, long_key + 1));
+    ANSWERS_NO(NULL, spile_direct_check_text(nullptr, "a"));
+    ANSWERS_NO(NULL, spile_direct_check_text(limiter, nullptr));
+    ANSWERS_NO(KEY_TOO_LONG, spile_direct_check_text(limiter, long_key));
+    EQUAL(spile_direct_check_text(limiter, long_key + 1).remaining, 3);
     ANSWERS_NO(NULL, spile_direct_check(nullptr, BYTES("a"), 1));
     ANSWERS_NO(NULL, spile_direct_check(limiter, nullptr, 1, 1));
     ANSWERS_NO(KEY_TOO_LONG, spile_direct_check(limiter, "a", UINT32_MAX, 1));

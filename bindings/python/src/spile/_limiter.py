@@ -19,6 +19,8 @@ from ._store import StoreUser
 
 _DENIED = -1
 """SPILE_DIRECT_DENIED."""
+_ONE = 1
+"""Compared by identity, which leaves 1.0 and True to the full checks."""
 
 
 class Limiter(StoreUser):
@@ -90,6 +92,7 @@ class Limiter(StoreUser):
         self._direct_allow = self._library.spile_direct_allow
         self._direct_allow_text = self._library.spile_direct_allow_text
         self._direct_check = self._library.spile_direct_check
+        self._direct_check_text = self._library.spile_direct_check_text
         self._direct_apply = self._library.spile_direct_apply
 
     def allow(self, key: Key) -> bool:
@@ -109,20 +112,24 @@ class Limiter(StoreUser):
 
     def check(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
         """Takes `cost` tokens if they are there. A denial takes nothing."""
-        data = key.encode() if type(key) is str else key
-        if (
+        decision: Decision
+        if cost is _ONE and limit is None and type(key) is str and "\0" not in key:
+            check_text = self._direct_check_text
+            decision = check_text(self._handle, key.encode())
+        elif (
             limit is None
-            and type(data) is bytes
+            and type(data := key.encode() if type(key) is str else key) is bytes
             and (size := len(data)) <= 65_536
             and type(cost) is int
             and 0 <= cost < 2**30
         ):
             direct_check = self._direct_check
-            decision: Decision = direct_check(self._handle, data, size, cost)
-            if decision._status:
-                raise failure(decision._status)
-            return decision
-        return self._apply(pack(CHECK, key, cost, limit))
+            decision = direct_check(self._handle, data, size, cost)
+        else:
+            return self._apply(pack(CHECK, key, cost, limit))
+        if decision._status:
+            raise failure(decision._status)
+        return decision
 
     def peek(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
         """Says whether `check` would pass, and changes nothing."""

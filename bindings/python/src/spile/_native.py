@@ -36,6 +36,7 @@ _RESULTS = {
     "spile_policy_limiter": c_void_p,
     "spile_queue_ready": c_size_t,
     "spile_direct_check": Decision,
+    "spile_direct_check_text": Decision,
     "spile_direct_apply": Decision,
     "spile_direct_check_all": Decision,
 }

@@ -110,7 +110,8 @@ class Verdict(Structure):
 
     def _read(self, offset: int, size: int) -> bytes:
         start = _TEXT_START + offset
-        return memoryview(self).cast("B")[start : start + size].tobytes()
+        # Copying it all takes less time than making a view.
+        return b"".join((self,))[start : start + size]
 
     def _adjust(self, function: Function, amount: int | c_uint64) -> None:
         _settle(function(self._policy._handle, self._request, c_size_t(len(self._request)), amount))
