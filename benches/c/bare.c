@@ -92,3 +92,13 @@ bool bare_take(const char *key, size_t len) {
 int bare_allow_text(const void *handle, const char *key) {
     return !(handle && bare_take(key, strlen(key)));
 }
+
+// As large as a spile_answer.
+struct bare_answer {
+    uint64_t figures[4];
+    bool allowed;
+};
+
+struct bare_answer bare_check_text(const void *handle, const char *key) {
+    return (struct bare_answer){.allowed = bare_allow_text(handle, key) == 0};
+}

@@ -91,13 +91,14 @@ impl Line {
     #[inline(always)]
     fn find(&self, fingerprint: u32) -> Option<usize> {
         let matches = u32x4::from(self.fingerprints).simd_eq(u32x4::splat(fingerprint));
-        let bits = matches.to_bitmask();
-        (bits != 0).then(|| bits.trailing_zeros() as usize)
+        // Where zero is possible the compiler picks an instruction that is slow on some processors.
+        let slot = (matches.to_bitmask() | 1 << 4).trailing_zeros() as usize;
+        (slot < 4).then_some(slot)
     }
 
     #[inline(always)]
     fn word(&self, fingerprint: u32) -> Option<&AtomicU64> {
-        Some(&self.words[self.find(fingerprint)? % 4])
+        Some(&self.words[self.find(fingerprint)?])
     }
 
     #[inline(always)]

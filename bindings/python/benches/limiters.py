@@ -25,13 +25,19 @@ def spile_check() -> Contender:
     return lambda keys: sum([limiter.check(key).allowed for key in keys])
 
 
-class Bare:
-    """The least that `allow` does through ctypes: check the key, encode it and ask a bare table."""
+class BareAnswer(ctypes.Structure):
+    _fields_ = (("figures", ctypes.c_uint64 * 4), ("allowed", ctypes.c_bool))
 
-    def __init__(self) -> None:
+
+class Bare:
+    """The least that a call through ctypes does: check the key, encode it and ask a bare table."""
+
+    def __init__(self, clients: int) -> None:
         library = ctypes.PyDLL(os.environ["SPILE_BENCH_BARE"])
-        library.bare_clear(ctypes.c_size_t(0))
+        library.bare_clear(ctypes.c_size_t(clients))
         self._handle, self._allow_text = ctypes.byref(ctypes.c_char()), library.bare_allow_text
+        self._check_text = library.bare_check_text
+        self._check_text.restype = BareAnswer
 
     def allow(self, key: str) -> bool:
         # C would stop at a NUL. Passing the length instead costs as much as looking for one.
@@ -41,10 +47,21 @@ class Bare:
         status: int = allow_text(self._handle, key.encode())
         return status == 0
 
+    def check(self, key: str) -> BareAnswer:
+        if "\0" in key:
+            return BareAnswer()
+        check_text = self._check_text
+        return check_text(self._handle, key.encode())
 
-def bare_allow() -> Contender:
-    limiter = Bare()
+
+def bare_allow(clients: int) -> Contender:
+    limiter = Bare(clients)
     return lambda keys: sum([limiter.allow(key) for key in keys])
+
+
+def bare_check(clients: int) -> Contender:
+    limiter = Bare(clients)
+    return lambda keys: sum([limiter.check(key).allowed for key in keys])
 
 
 def token_bucket_consume(burst: int = BURST) -> Contender:
@@ -69,11 +86,15 @@ def beside_token_bucket(
     row: str, work: str, keys: list[str], goal: int | None = None, granted: bool = True
 ) -> None:
     burst = BURST if granted else 1
-    contenders = spile_allow(burst), token_bucket_consume(burst)
+    contenders = [spile_allow(burst), token_bucket_consume(burst)]
+    if goal:
+        contenders.append(bare_allow(len(keys)))
     for contender in contenders:
         contender(keys)
-    ours, theirs = race(keys, 100_000, *contenders, granted=granted)
+    ours, theirs, *floors = race(keys, 100_000, *contenders, granted=granted)
     print_row(row, f"allow, {work}", ours, ("token-bucket", theirs), goal)
+    for floor in floors:
+        print_row(row, f"allow, {work}", floor, ("token-bucket", theirs), is_floor=True)
 
 
 def main() -> None:
@@ -92,8 +113,9 @@ def main() -> None:
         ("throttled", "throttled-py", throttled_limit),
     ]:
         if wanted(f"allow-{row}", f"check-{row}"):
-            contenders = spile_allow(), spile_check(), bare_allow(), peer()
-            allow, check, floor, theirs = race(keys, 50_000, *contenders)
-            print_row(f"allow-{row}", "allow, 1,000 keys", allow, (name, theirs), 10)
-            print_row(f"allow-{row}", "allow, 1,000 keys", floor, (name, theirs), is_floor=True)
-            print_row(f"check-{row}", "check, 1,000 keys", check, (name, theirs), 4)
+            contenders = spile_allow(), bare_allow(len(keys)), spile_check(), bare_check(len(keys))
+            *times, theirs = race(keys, 50_000, *contenders, peer())
+            for call, goal, (ours, floor) in ("allow", 10, times[:2]), ("check", 4, times[2:]):
+                work = f"{call}, 1,000 keys"
+                print_row(f"{call}-{row}", work, ours, (name, theirs), goal)
+                print_row(f"{call}-{row}", work, floor, (name, theirs), is_floor=True)
