@@ -112,10 +112,9 @@ class Limiter(StoreUser):
 
     def check(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
         """Takes `cost` tokens if they are there. A denial takes nothing."""
-        decision: Decision
         if cost is _ONE and limit is None and type(key) is str and "\0" not in key:
             check_text = self._direct_check_text
-            decision = check_text(self._handle, key.encode())
+            decision: Decision = check_text(self._handle, key.encode())
         elif (
             limit is None
             and type(data := key.encode() if type(key) is str else key) is bytes
