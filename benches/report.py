@@ -51,7 +51,8 @@ def figure(value: float) -> str:
 
 def times(ratio: float) -> str:
     # Rounded down, so that a miss never prints as its goal.
-    return f"{math.floor(ratio * 100) / 100:.2f}×" if ratio < 10 else f"{ratio:,.0f}×"
+    digits = 2 if ratio < 10 else 1 if ratio < 100 else 0
+    return f"{math.floor(ratio * 10**digits) / 10**digits:,.{digits}f}×"
 
 
 def table(heads: list[str], lines: list[list[str]]) -> str:
