@@ -260,3 +260,23 @@ pub(super) fn era_beside(terms: Terms<'_>, own: &Era) -> Era {
         Terms::Lineage(lineage) => *lineage.current(),
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use crate::{Clock, Limit, Limiter, Terms};
+
+    #[test]
+    fn a_tick_that_was_read_under_another_limit_refills_nothing() {
+        let limit = Limit::new("1/day".parse().unwrap(), 1).unwrap();
+        let builder = Limiter::builder(limit).clock(Clock::Manual).capacity(100);
+        let limiter = builder.build().unwrap();
+        assert!(limiter.allow("key"));
+        let other_tag = !limiter.era_under(Terms::Default).tag;
+        let (key_hash, early) = (limiter.key_hash(b"key"), Some((1 << 60, other_tag)));
+        assert!(
+            !limiter
+                .check_elsewhere(key_hash, 1, Terms::Default, early)
+                .allowed
+        );
+    }
+}

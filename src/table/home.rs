@@ -217,8 +217,22 @@ fn fingerprint(id: u64) -> u64 {
 
 #[cfg(all(test, not(loom)))]
 mod tests {
-    use crate::table::Target;
+    use crate::table::{Front, Target};
     use crate::{Action, Clock, Limit, Limiter, Terms};
+
+    #[test]
+    fn a_front_slot_that_was_released_goes_to_the_next_newcomer() {
+        let limit = Limit::new("1/s".parse().unwrap(), 20).unwrap();
+        let builder = Limiter::builder(limit).clock(Clock::Manual).capacity(1000);
+        let limiter = builder.build().unwrap();
+        let (table, era) = (limiter.table(), limiter.era_under(Terms::Default));
+        // These all have the same four lines.
+        for id in (1..=12).map(|number| number << 20 | 1) {
+            assert!(table.try_elsewhere(id ^ era.tag, &era, 1, None).is_some());
+            assert!(Front::of(table.lines, id).find().is_some(), "{id:x}");
+            table.forget(id);
+        }
+    }
 
     /// The upper halves of these key words are those of each other, and of empty slots.
     #[test]

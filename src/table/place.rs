@@ -147,7 +147,7 @@ impl<'a> Home<'a> {
         }
         let [back, front, ..] = self.lines;
         let seen = front.slot(chosen % WIDTH).read();
-        let is_idle = matches!(seen.state(), State::Bucket(word) if word <= idle);
+        let is_idle = Rank::of(&seen, chosen, now_ms) <= Rank::last_of(Rank::IDLE);
         // A twin that is named here has to be helped, in case its thread has stopped.
         let twins = back.match_bits(self.fingerprint) | front.match_bits(self.fingerprint);
         (is_idle && in_use < WIDTH && twins == 0).then_some(Survey::Free(chosen, seen))

@@ -21,6 +21,7 @@
 //! Every swap is `AcqRel` and every load that is acted on is `Acquire`: whoever sees a bucket also
 //! sees the key word that was named before it.
 
+use std::hint::select_unpredictable;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crate::Limit;
@@ -110,10 +111,17 @@ impl<'a> Slot<'a> {
         }
     }
 
-    /// The bucket's word, unless a claim or a race makes it anything at all.
+    /// The bucket's word, or zero for a slot that was released. Any other claim, or a race, makes it
+    /// anything at all.
     #[inline(always)]
     pub(super) fn guess(self) -> Word {
-        Word(self.bucket.load(Relaxed) ^ mask(self.key.load(Relaxed)))
+        let bucket = self.bucket.load(Relaxed);
+        let word = bucket ^ mask(self.key.load(Relaxed));
+        Word(select_unpredictable(
+            bucket >> HIGH_SHIFT == NOBODY,
+            0,
+            word,
+        ))
     }
 
     /// The slot as the home of `fingerprint`, if its key word says so.
