@@ -9,6 +9,7 @@
 #define SPILE_HPP
 
 #include <chrono>
+#include <concepts>
 #include <iterator>
 #include <memory>
 #include <optional>
@@ -16,6 +17,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -101,6 +103,12 @@ inline uint64_t positive(uint64_t value, const std::string &option) {
 inline std::chrono::nanoseconds wait_of(uint64_t ns) {
     return ns == SPILE_NEVER ? never : std::chrono::nanoseconds(static_cast<int64_t>(ns));
 }
+
+// A range whose elements outlive the loop that points C at them, or are mere views.
+template <class Range>
+concept Lasting = std::ranges::input_range<const Range> &&
+                  (std::is_lvalue_reference_v<std::ranges::range_reference_t<const Range>> ||
+                   std::same_as<std::ranges::range_reference_t<const Range>, std::string_view>);
 
 template <auto free>
 struct Deleter {
@@ -296,7 +304,8 @@ public:
     }
 
     // `keys` is a container of strings or views, or a list in braces.
-    template <std::ranges::sized_range Keys = std::initializer_list<std::string_view>>
+    template <detail::Lasting Keys = std::initializer_list<std::string_view>>
+        requires std::ranges::sized_range<const Keys>
     [[nodiscard]] std::vector<Decision> check_many(const Keys &keys, uint64_t cost = 1,
                                                    const CallLimit &limit = {}) const {
         std::vector<spile_key> raw;
@@ -312,7 +321,7 @@ public:
     }
 
     // `checks` is a container of Check, or a list in braces.
-    template <std::ranges::input_range Checks = std::initializer_list<Check>>
+    template <detail::Lasting Checks = std::initializer_list<Check>>
     [[nodiscard]] JointDecision check_all(const Checks &checks) const {
         spile_operation raw[SPILE_MAX_ALL_OR_NOTHING];
         size_t count = 0;

@@ -150,3 +150,12 @@ TEST(moving_keeps_the_buckets) {
     spile::Bucket bucket(Limit("1/day", 1));
     CHECK(bucket.allow() && !spile::Bucket(std::move(bucket)).allow());
 }
+
+template <class Key>
+constexpr bool takes_keys_made_as =
+    requires(const spile::Limiter &limiter, std::vector<int> ids, Key (*make)(int)) {
+        limiter.check_many(ids | std::views::transform(make));
+    };
+// Each string would be gone before the library read it.
+static_assert(!takes_keys_made_as<std::string>);
+static_assert(takes_keys_made_as<std::string_view> && takes_keys_made_as<const std::string &>);
