@@ -132,7 +132,7 @@ impl<'a> Plain<'a> {
 /// Undoes a server's decoding, so that the path is not decoded twice.
 pub(super) fn encode(decoded: &[u8], out: &mut PathBuffer) {
     for part in percent_encode(decoded, ESCAPED) {
-        out.extend(part.as_bytes());
+        out.extend_from_slice_copy(part.as_bytes());
     }
 }
 

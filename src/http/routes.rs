@@ -73,7 +73,7 @@ impl Routes {
         let mut lowered = PathBuffer::new();
         let mut normalised = plain.path.trimmed();
         if plain.has_capitals {
-            lowered.extend(normalised.bytes);
+            lowered.extend_from_slice_copy(normalised.bytes);
             lowered.make_ascii_lowercase();
             normalised = normalised.respelt(&lowered);
         }

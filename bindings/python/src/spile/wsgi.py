@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from typing import Any
-lazy from http.client import responses
+from http import HTTPStatus
 
 from ._middleware import VERDICT, check_arguments, report_headers, status_path_bytes
 from ._policy import Policy, Stale
@@ -14,6 +14,8 @@ __all__ = ["Middleware", "decide"]
 type Environ = dict[str, Any]
 type StartResponse = Callable[..., Any]
 type App = Callable[[Environ, StartResponse], Iterable[bytes]]
+
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 class Middleware:
@@ -133,5 +135,5 @@ def _respond(
     body: bytes,
 ) -> list[bytes]:
     headers.append(("Content-Length", str(len(body))))
-    start_response(f"{status} {responses.get(status, 'Rate Limited')}", headers)
+    start_response(f"{status} {_PHRASES.get(status, 'Rate Limited')}", headers)
     return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
