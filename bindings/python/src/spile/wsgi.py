@@ -1,8 +1,8 @@
 """WSGI middleware, for Flask, Django and any other application of PEP 3333."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 from http import HTTPStatus
+from typing import Any
 
 from ._middleware import VERDICT, check_arguments, report_headers, status_path_bytes
 from ._policy import Policy, Stale
