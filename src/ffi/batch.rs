@@ -4,13 +4,13 @@ use std::ffi::c_char;
 
 use arrayvec::ArrayVec;
 
-use super::decision::{action_of, spile_decision};
+use super::decision::{SPILE_ACTION_CHECK, action_of, spile_decision};
 use super::limit::spile_limit;
 use super::limiter::spile_limiter;
 use super::lineage::spile_lineage;
 use super::pointer::{self, array, output, outputs};
 use super::status::{Failure, SPILE_ERROR_ARGUMENT, guard, spile_status};
-use crate::{Decision, JointDecision, Limiter, Operation, Terms};
+use crate::{Action, Decision, JointDecision, Limiter, Operation, Terms};
 
 /// The most independent operations in one call.
 pub const SPILE_MAX_BATCH: usize = 16_777_216;
@@ -87,6 +87,7 @@ impl spile_operation {
 }
 
 /// Carries out a batch, none of which is carried out if any of it is wrong.
+#[inline(never)]
 pub(crate) unsafe fn apply_batch(
     limiter: &Limiter,
     operations: &[spile_operation],
@@ -192,7 +193,23 @@ pub unsafe extern "C" fn spile_limiter_apply_each(
     guard(|| {
         let decisions = outputs(decisions, count, SPILE_MAX_BATCH, spile_decision::DENIED)?;
         let operations = array(operations, count, SPILE_MAX_BATCH)?;
-        apply_batch(spile_limiter::get(limiter)?, operations, decisions)
+        let limiter = spile_limiter::get(limiter)?;
+        match (operations, decisions) {
+            // A check under a lineage has no other call, and should not pay for setting up a batch.
+            ([only], [decision]) if only.action == SPILE_ACTION_CHECK => {
+                let action = Action::Check { cost: only.tokens };
+                limiter.apply_then(
+                    Operation {
+                        action,
+                        ..only.get()?
+                    },
+                    #[inline(always)]
+                    |answer| *decision = spile_decision::of(answer),
+                );
+                Ok(())
+            }
+            (_, decisions) => apply_batch(limiter, operations, decisions),
+        }
     })
 }
 

@@ -4,11 +4,11 @@ use std::ffi::c_char;
 use std::fmt::Write;
 
 use super::limiter::spile_limiter;
-use super::pointer::{array, choice, output};
+use super::pointer::{array, output};
 use super::status::{Failure, SPILE_ERROR_ARGUMENT, guard, spile_status};
 use crate::Limiter;
 use crate::address::{AddressKey, DEFAULT_IPV6_PREFIX};
-use crate::metrics::{ClientLabel, Outcome, RuleId, respond};
+use crate::metrics::{Board, ClientLabel, Outcome, RuleId, respond};
 
 /// The most limiters in one report.
 pub const SPILE_MAX_REPORT_LIMITERS: usize = 4096;
@@ -88,27 +88,45 @@ pub unsafe extern "C" fn spile_limiter_record(
     client: *const c_char,
     client_len: usize,
 ) -> spile_status {
-    type Describe = fn(&mut ClientLabel, &[u8]);
-    const OUTCOMES: [Outcome; 3] = [Outcome::Allowed, Outcome::Limited, Outcome::DryRun];
-    const KINDS: [Option<Describe>; 4] = [
-        Some(ClientLabel::mask),
-        Some(show_address),
-        Some(ClientLabel::show),
-        None,
-    ];
     guard(|| {
         let board = spile_limiter::get(limiter)?.region.board();
         let rule = RuleId::from_number(rule.into()).ok_or(Failure::Status(SPILE_ERROR_ARGUMENT))?;
-        let outcome = choice("what", what, &OUTCOMES)?;
-        let describe = choice("client_kind", client_kind, &KINDS)?;
-        // A key that was refused for its length is still a denial to count.
-        let client = &bytes(client, client_len)?[..client_len.min(crate::MAX_KEY_LEN)];
-        match describe.filter(|_| outcome != Outcome::Allowed) {
-            Some(describe) => board.record_denial(rule, outcome, |label| describe(label, client)),
-            None => board.record(rule, outcome),
+        let client = bytes(client, client_len)?;
+        match (what, client_kind) {
+            (SPILE_RECORD_ALLOWED, ..=SPILE_CLIENT_NONE) => board.record(rule, Outcome::Allowed),
+            _ => record_denial(board, rule, what, client_kind, client)?,
         }
         Ok(())
     })
+}
+
+#[inline(never)]
+fn record_denial(
+    board: &Board,
+    rule: RuleId,
+    what: spile_record,
+    client_kind: spile_client_kind,
+    client: &[u8],
+) -> Result<(), Failure> {
+    let outcome = match what {
+        SPILE_RECORD_LIMITED => Outcome::Limited,
+        SPILE_RECORD_DRY_RUN => Outcome::DryRun,
+        _ => return Err(Failure::Status(SPILE_ERROR_ARGUMENT)),
+    };
+    let describe = match client_kind {
+        SPILE_CLIENT_SECRET => ClientLabel::mask,
+        SPILE_CLIENT_ADDRESS => show_address,
+        SPILE_CLIENT_NAME => ClientLabel::show,
+        SPILE_CLIENT_NONE => {
+            board.record(rule, outcome);
+            return Ok(());
+        }
+        _ => return Err(Failure::Status(SPILE_ERROR_ARGUMENT)),
+    };
+    // A key that was refused for its length is still a denial to count.
+    let client = &client[..client.len().min(crate::MAX_KEY_LEN)];
+    board.record_denial(rule, outcome, |label| describe(label, client));
+    Ok(())
 }
 
 fn show_address(label: &mut ClientLabel, text: &[u8]) {

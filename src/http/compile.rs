@@ -6,6 +6,7 @@ use super::config::{Config, RuleConfig};
 use super::key::{Key, header_name, stable_hash};
 use super::mistake::{Mistake, Place};
 use super::proxies::{Networks, Proxies};
+use super::rate_text;
 use super::response::Responder;
 use super::routes::Routes;
 use super::rules::{Needs, Quota, Rule, RuleLimit, Rules, Scope};
@@ -296,7 +297,7 @@ impl Compiler<'_> {
             keys_id: stable_hash(&format!("{keys:?}")),
             seal: 0,
             limit,
-            rate_text: limit.rate().as_per_second().to_string(),
+            rate_text: rate_text::spell(&limit).to_string(),
         });
         self.rules.quotas.len() - 1
     }

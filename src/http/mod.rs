@@ -36,6 +36,7 @@ mod pending;
 mod policy;
 mod prepared;
 mod proxies;
+mod rate_text;
 mod reload;
 mod request;
 mod response;

@@ -2,14 +2,13 @@
 
 use core::fmt::NumBuffer;
 use std::borrow::Cow;
-use std::fmt::Write;
 use std::str::FromStr;
 use std::time::Duration;
 
-use arrayvec::{ArrayString, ArrayVec};
+use arrayvec::ArrayVec;
 
 use super::mistake::{Mistake, Place};
-use super::{Config, MAX_BODY_BYTES, MAX_NAME_BYTES};
+use super::{Config, MAX_BODY_BYTES, MAX_NAME_BYTES, rate_text};
 use crate::decision::NEVER;
 use crate::options::parse_choice;
 use crate::{Decision, Error, ErrorKind, Limit};
@@ -280,17 +279,10 @@ impl<'a> Response<'a> {
             "X-RateLimit-Burst-Capacity",
             outcome.limit.burst().format_into(&mut digits).as_bytes(),
         );
-        let mut written = ArrayString::<48>::new();
-        let rate = self
-            .rate_text
-            .unwrap_or_else(|| match outcome.limit.rate().as_per_second() {
-                whole if whole == whole as u32 as f64 => (whole as u32).format_into(&mut digits),
-                fraction => {
-                    // The slowest rate takes 26 characters.
-                    let _ = write!(written, "{fraction}");
-                    &written
-                }
-            });
+        let rate = match self.rate_text {
+            Some(text) => text,
+            None => &rate_text::recall(outcome.limit),
+        };
         send("X-RateLimit-Replenish-Rate", rate.as_bytes());
         send(
             "X-RateLimit-Requested-Tokens",

@@ -229,7 +229,6 @@ ngx_int_t ngx_http_spile_conclude(ngx_http_spile_ctx_t *ctx, const spile_verdict
 ngx_str_t ngx_http_spile_header(ngx_http_spile_ctx_t *ctx, ngx_str_t name);
 ngx_int_t ngx_http_spile_send(ngx_http_request_t *r, ngx_uint_t status, ngx_str_t content_type,
                               spile_bytes body);
-ngx_int_t ngx_http_spile_add_header(ngx_http_request_t *r, ngx_str_t name, ngx_str_t value);
 
 // pending.c
 extern spile_queue *ngx_http_spile_queue;
@@ -260,6 +259,19 @@ static inline bool
 ngx_http_spile_is(ngx_str_t text, const char *word)
 {
     return ngx_http_spile_equal(text, (ngx_str_t) {ngx_strlen(word), (u_char *) word});
+}
+
+static inline ngx_int_t
+ngx_http_spile_add_header(ngx_http_request_t *r, ngx_str_t name, ngx_str_t value)
+{
+    ngx_table_elt_t *header = ngx_list_push(&r->headers_out.headers);
+
+    if (header == NULL) {
+        return NGX_ERROR;
+    }
+    // This also clears `next`, in the versions that have it.
+    *header = (ngx_table_elt_t){.hash = 1, .key = name, .value = value};
+    return NGX_OK;
 }
 
 static inline ngx_http_spile_use_t *

@@ -123,19 +123,6 @@ ngx_http_spile_conclude(ngx_http_spile_ctx_t *ctx, const spile_verdict *verdict)
     return passes ? NGX_DECLINED : deny(ctx, verdict);
 }
 
-ngx_int_t
-ngx_http_spile_add_header(ngx_http_request_t *r, ngx_str_t name, ngx_str_t value)
-{
-    ngx_table_elt_t *header = ngx_list_push(&r->headers_out.headers);
-
-    if (header == NULL) {
-        return NGX_ERROR;
-    }
-    // This also clears `next`, in the versions that have it.
-    *header = (ngx_table_elt_t){.hash = 1, .key = name, .value = value};
-    return NGX_OK;
-}
-
 static ngx_int_t
 header_filter(ngx_http_request_t *r)
 {

@@ -162,10 +162,6 @@ ask(ngx_http_spile_ctx_t *ctx, claim_t *claim, spile_outcome *outcome)
         return spile_limiter_start_each(zone->limiter, ngx_http_spile_queue, (uintptr_t) ctx,
                                         &operation, 1, &outcome->decision, &ctx->pending);
     }
-    // This has a short path for one bucket, where spile_limiter_apply_each sets up a batch.
-    if (ctx->claims->step == TAKING) {
-        return spile_limiter_check_all(zone->limiter, &operation, 1, &outcome->decision, NULL);
-    }
     return spile_limiter_apply_each(zone->limiter, &operation, 1, &outcome->decision);
 }
 
