@@ -30,5 +30,11 @@ nginx: nginx-packages library $(NGINX_TREE)/objs/Makefile
 test-nginx: packages nginx command python-tools
 	cd bindings/nginx && SPILE_COMMAND=$(CURDIR)/$(OUT)/spile $(PYTEST)
 
-bench-nginx: packages nginx python-tools
-	cd bindings/nginx && PYTHONPATH=$(PYTHON_PATH):tests $(PYTHON_VENV)/bin/python bench.py $(ROWS)
+NGINX_INCLUDES := $(addprefix -I$(NGINX_TREE)/,objs $(addprefix src/,core event os/unix http http/modules http/v2))
+
+target/bench/nginx_floor.so: bindings/nginx/bench/floor.c benches/c/bare.c nginx
+	mkdir -p $(@D)
+	$(CC) -std=gnu23 -O2 -Wall -Werror -shared -fPIC -Wl,-Bsymbolic $(NGINX_INCLUDES) $(filter %.c,$^) -o $@
+
+bench-nginx: packages target/bench/nginx_floor.so python-tools
+	cd bindings/nginx && PYTHONPATH=$(PYTHON_PATH):tests $(PYTHON_VENV)/bin/python bench/main.py $(ROWS)

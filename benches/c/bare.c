@@ -1,5 +1,5 @@
-// The least that a limiter does, for the floors of the Go and Python rows. It frees no slot, knows
-// no rate and is for one thread until its keys are placed.
+// The least that a limiter does, for the floors of the Go, Python and nginx rows. It frees no slot,
+// knows no rate and is for one thread until its keys are placed.
 
 #define _DEFAULT_SOURCE
 #include <assert.h>

@@ -270,7 +270,7 @@ ngx_http_spile_add_header(ngx_http_request_t *r, ngx_str_t name, ngx_str_t value
         return NGX_ERROR;
     }
     // This also clears `next`, in the versions that have it.
-    *header = (ngx_table_elt_t){.hash = 1, .key = name, .value = value};
+    *header = (ngx_table_elt_t) {.hash = 1, .key = name, .value = value};
     return NGX_OK;
 }
 

@@ -14,19 +14,31 @@ import socket
 import statistics
 import sys
 
-from servers import Nginx, read_process
+from servers import ROOT, Nginx, read_process
 
 CONNECTIONS = 100
 ROUNDS = 150
 REPEATS = 5
 WARMING_BATCH = 200
-LOCATIONS = {
+PEER = "limit_req zone=peer burst=1000 nodelay;"
+CONTENDERS = {
     "none": "",
-    "peer": "limit_req zone=peer burst=1000 nodelay;",
+    "peer": PEER,
     "bare": "spile ours; spile_headers none;",
     "full": "spile ours;",
-    "warm": "limit_req zone=peer burst=1000 nodelay; spile ours; spile_headers none;",
+    "file": "spile_policy spile.toml;",
+    "floor-bare": "floor none;",
+    "floor-full": "floor x-ratelimit;",
 }
+WITH_HEADERS = {"full", "file", "floor-full"}
+LOCATIONS = CONTENDERS | {"warm": f"{PEER} spile ours; spile_headers none; floor none;"}
+FLOOR = f"load_module {ROOT}/target/bench/nginx_floor.so;"
+POLICY = """
+store = "policy.table"
+[[route]]
+path = "/file"
+rate = "1000/s"
+"""
 ZONES = """
 limit_req_zone $binary_remote_addr zone=peer:160m rate=1000r/s;
 spile_zone ours rate=1000r/s burst=1000;
@@ -58,7 +70,9 @@ class Bench:
         server = "".join(
             f"location = /{name} {{ {limits} empty_gif; }}" for name, limits in LOCATIONS.items()
         )
-        self.nginx = nginx.start(ZONES, server + "location = /status { spile_metrics; }", workers=1)
+        server += "location = /status { spile_metrics; }"
+        nginx.write("spile.toml", POLICY)
+        self.nginx = nginx.start(ZONES, server, main=FLOOR, workers=1)
         (self.worker,) = nginx.workers()
         # On one core, with neither preempting the other, a turn has one wake-up and the worker's
         # account is up to date whenever the client reads it.
@@ -75,9 +89,10 @@ class Bench:
     def warm(self) -> None:
         for first in range(0, len(self.addresses), WARMING_BATCH):
             batch = self.addresses[first : first + WARMING_BATCH]
-            self.connections[0].sendall(b"".join(request("warm", address) for address in batch))
-            expect_grants(self.connections[0], len(batch))
-            self.charged += len(batch)
+            for location in ["warm", "file"]:
+                self.connections[0].sendall(b"".join(request(location, each) for each in batch))
+                expect_grants(self.connections[0], len(batch))
+                self.charged += len(batch)
 
     def cpu_ns(self) -> int:
         return int(read_process(self.worker, "schedstat").split()[0])
@@ -88,13 +103,13 @@ class Bench:
         for connection, address in zip(self.connections, addresses, strict=True):
             connection.sendall(request(location, address))
         for connection in self.connections:
-            assert (b"X-RateLimit" in expect_grants(connection, 1)) == (location == "full")
-        self.charged += CONNECTIONS * (location in ("bare", "full"))
+            assert (b"X-RateLimit" in expect_grants(connection, 1)) == (location in WITH_HEADERS)
+        self.charged += CONNECTIONS * (location in ("bare", "full", "file"))
         return (self.cpu_ns() - before) / CONNECTIONS
 
     def added_ns(self) -> dict[str, float]:
         """For "none", this is the whole request."""
-        order, rounds = ["none", "peer", "bare", "full"], []
+        order, rounds = [*CONTENDERS], []
         for _ in range(ROUNDS):
             self.random.shuffle(order)
             times = {location: self.turn(location) for location in order}
@@ -102,8 +117,8 @@ class Bench:
         return {name: statistics.median(each[name] for each in rounds) for name in order}
 
     def resident_bytes(self) -> list[int]:
-        """Of the two largest shared mappings: spile's zone, and then limit_req's."""
-        pattern = r" rw-s .*\nSize: +(\d+) kB\n(?:.*\n)*?Rss: +(\d+) kB"
+        """Of the two largest shared mappings of no file: spile's zone, and then limit_req's."""
+        pattern = r" rw-s .* /dev/zero .*\nSize: +(\d+) kB\n(?:.*\n)*?Rss: +(\d+) kB"
         found = re.findall(pattern, read_process(self.worker, "smaps"))
         return [rss * 1024 for _, rss in sorted((int(a), int(b)) for a, b in found)[-2:]]
 
@@ -122,13 +137,17 @@ def measure(size: str, keys: int, goals: tuple[str, str]) -> None:
     figures = {name: sorted(round(each[name]) for each in repeats) for name in repeats[0]}
     print(f"nginx, {keys:,} keys, ns in each repeat: {figures}", file=sys.stderr)
     median = {name: statistics.median(each) for name, each in figures.items()}
-    for headers, location, goal in [
-        ("off", "bare", goals[0]),
-        ("on", "full", goals[1]),
+    for row, how, location, goal in [
+        ("headers-off", "headers off", "bare", goals[0]),
+        ("headers-on", "headers on", "full", goals[1]),
+        ("policy", "by a policy file", "file", "-"),
     ]:
-        work = f"CPU that nginx adds to a request, {keys:,} keys, headers {headers}"
-        row = [f"nginx-{size}-headers-{headers}", work, median[location]]
-        print(*row, "limit_req", median["peer"], "ns", goal, sep="\t")
+        work = f"CPU that nginx adds to a request, {keys:,} keys, {how}"
+        beside = ["limit_req", median["peer"], "ns"]
+        print(f"nginx-{size}-{row}", work, median[location], *beside, goal, sep="\t")
+        if goal != "-":
+            floor = median[f"floor-{location}"]
+            print(f"nginx-{size}-{row}", f"Floor: {work}", floor, *beside, "-", sep="\t")
     if keys == 1_000_000:
         row = [
             f"nginx-{size}-memory",
@@ -142,6 +161,6 @@ if __name__ == "__main__":
     # nginx is a daemon, and would outlive a run that was cut short.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for size, keys, goals in [("1k", 1000, ("-", "-")), ("1m", 1_000_000, ("5", "2"))]:
-        rows = [f"nginx-{size}-{end}" for end in ["headers-off", "headers-on", "memory"]]
+        rows = [f"nginx-{size}-{end}" for end in ["headers-off", "headers-on", "policy", "memory"]]
         if any(wanted in row for wanted in sys.argv[1:] or [""] for row in rows):
             measure(size, keys, goals)
