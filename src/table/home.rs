@@ -217,14 +217,39 @@ fn fingerprint(id: u64) -> u64 {
 
 #[cfg(all(test, not(loom)))]
 mod tests {
-    use crate::table::{Front, Target};
+    use crate::table::{Front, Home, Target};
     use crate::{Action, Clock, Limit, Limiter, Terms};
+
+    fn limiter() -> Limiter {
+        let limit = Limit::new("1/s".parse().unwrap(), 20).unwrap();
+        let builder = Limiter::builder(limit).clock(Clock::Manual);
+        builder.capacity(1000).build().unwrap()
+    }
+
+    /// Loom's lines are too narrow for this: one claim leaves no group less than half in use.
+    #[test]
+    fn a_claim_that_a_stopped_thread_named_is_finished_in_one_try_wherever_it_is() {
+        for position in 0..Home::SLOTS {
+            let limiter = limiter();
+            let (table, era) = (limiter.table(), limiter.era_under(Terms::Default));
+            let id = 1 << 20 | 1;
+            let home = table.home(id);
+            let claim = home.slot(position).read().vacate(home.fingerprint);
+            claim.unwrap().name().unwrap();
+            let step = table.insert(
+                &home,
+                &Target::new(id ^ era.tag, &era),
+                Action::Check { cost: 1 },
+                table.timer.now_ns(),
+            );
+            assert!(step.is_some_and(|step| step.allowed), "at {position}");
+            assert_eq!(home.held().count(), 1, "at {position}");
+        }
+    }
 
     #[test]
     fn a_front_slot_that_was_released_goes_to_the_next_newcomer() {
-        let limit = Limit::new("1/s".parse().unwrap(), 20).unwrap();
-        let builder = Limiter::builder(limit).clock(Clock::Manual).capacity(1000);
-        let limiter = builder.build().unwrap();
+        let limiter = limiter();
         let (table, era) = (limiter.table(), limiter.era_under(Terms::Default));
         // These all have the same four lines.
         for id in (1..=12).map(|number| number << 20 | 1) {
@@ -237,9 +262,7 @@ mod tests {
     /// The upper halves of these key words are those of each other, and of empty slots.
     #[test]
     fn fingerprints_that_differ_only_in_their_lowest_bits_have_a_bucket_each() {
-        let limit = Limit::new("1/s".parse().unwrap(), 20).unwrap();
-        let builder = Limiter::builder(limit).clock(Clock::Manual).capacity(1000);
-        let limiter = builder.build().unwrap();
+        let limiter = limiter();
         let (table, era) = (limiter.table(), limiter.era_under(Terms::Default));
         // Ids that are 256 apart have the same four lines.
         let ids = [1, 257, 513, 769, 1 << 30 | 1, 1 << 30 | 257];
@@ -250,7 +273,7 @@ mod tests {
                 Action::Check { cost } => table.try_elsewhere(key_hash, &era, cost, None),
                 _ => None,
             };
-            step.unwrap_or_else(in_full).decision(&limit).remaining
+            step.unwrap_or_else(in_full).decision(&era.limit).remaining
         };
         for round in 1..=2 {
             for (cost, id) in (1..).zip(ids) {
