@@ -4,13 +4,13 @@ use std::ffi::c_char;
 
 use arrayvec::ArrayVec;
 
-use super::decision::{SPILE_ACTION_CHECK, action_of, spile_decision};
+use super::decision::{action_of, spile_decision};
 use super::limit::spile_limit;
 use super::limiter::spile_limiter;
 use super::lineage::spile_lineage;
 use super::pointer::{self, array, output, outputs};
 use super::status::{Failure, SPILE_ERROR_ARGUMENT, guard, spile_status};
-use crate::{Action, Decision, JointDecision, Limiter, Operation, Terms};
+use crate::{Decision, JointDecision, Limiter, Operation, Terms};
 
 /// The most independent operations in one call.
 pub const SPILE_MAX_BATCH: usize = 16_777_216;
@@ -195,14 +195,10 @@ pub unsafe extern "C" fn spile_limiter_apply_each(
         let operations = array(operations, count, SPILE_MAX_BATCH)?;
         let limiter = spile_limiter::get(limiter)?;
         match (operations, decisions) {
-            // A check under a lineage has no other call, and should not pay for setting up a batch.
-            ([only], [decision]) if only.action == SPILE_ACTION_CHECK => {
-                let action = Action::Check { cost: only.tokens };
+            // An operation under a lineage has no other call, and should not pay for a batch.
+            ([only], [decision]) => {
                 limiter.apply_then(
-                    Operation {
-                        action,
-                        ..only.get()?
-                    },
+                    only.get()?,
                     #[inline(always)]
                     |answer| *decision = spile_decision::of(answer),
                 );

@@ -281,8 +281,7 @@ ngx_http_spile_continue_zones(ngx_http_spile_ctx_t *ctx)
         spile_outcome *outcome = &claims->outcomes[at];
         spile_status status = ask(ctx, claim, outcome);
 
-        // An overlong key is the client's doing, and its decision reads as a denial.
-        if (status != SPILE_OK && status != SPILE_ERROR_KEY_TOO_LONG) {
+        if (status != SPILE_OK) {
             return ngx_http_spile_fail(ctx->request, status);
         }
         if (ctx->pending != NULL) {

@@ -77,6 +77,9 @@ TEST(one_bad_operation_fails_its_batch) {
         EQUAL(spile_limiter_check_all(limiter, both, 2, &joint, &denied_by[1]), fault->status);
         CHECK(!each[0].allowed && !each[1].allowed && !all[0].allowed && !all[1].allowed);
         CHECK(!joint.allowed && denied_by[0] == 1 && denied_by[1] == 1);
+        spile_decision alone = STALE_GRANT;
+        EQUAL(spile_limiter_apply_each(limiter, &fault->operation, 1, &alone), fault->status);
+        CHECK(!alone.allowed);
     }
     close_untouched(limiter);
 }
@@ -161,6 +164,9 @@ TEST(a_key_that_is_too_long_is_denied_without_failing_its_batch) {
         OK(spile_limiter_check_many(limiter, keys, 2, 1, nullptr, decisions));
         CHECK(!decisions[0].allowed && decisions[0].retry_after_ns == SPILE_NEVER);
         CHECK(decisions[1].allowed);
+        spile_operation alone = {"a", *len, .tokens = 1};
+        OK(spile_limiter_apply_each(limiter, &alone, 1, &decisions[1]));
+        CHECK(!decisions[1].allowed && decisions[1].retry_after_ns == SPILE_NEVER);
     }
     spile_limiter_free(limiter);
 }
