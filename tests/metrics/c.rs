@@ -103,7 +103,7 @@ fn bad_arguments_are_errors() {
     let limiter = small_limiter();
     let limiter = ptr::from_ref(&limiter).cast();
     assert_eq!(record(null(), 1, 0, 0, ""), SPILE_ERROR_NULL);
-    for (rule, what, kind) in [(u32::MAX, 0, 0), (1, 3, 0), (1, 1, 4)] {
+    for (rule, what, kind) in [(u32::MAX, 0, 0), (1, 3, 0), (1, 0, 4), (1, 1, 4)] {
         assert_eq!(record(limiter, rule, what, kind, ""), SPILE_ERROR_ARGUMENT);
     }
     assert_eq!(report(&[limiter, null()]), Err(SPILE_ERROR_NULL));
