@@ -30,7 +30,7 @@ nginx: nginx-packages library $(NGINX_TREE)/objs/Makefile
 test-nginx: packages nginx command python-tools
 	cd bindings/nginx && SPILE_COMMAND=$(CURDIR)/$(OUT)/spile $(PYTEST)
 
-NGINX_INCLUDES := $(addprefix -I$(NGINX_TREE)/,objs $(addprefix src/,core event os/unix http http/modules http/v2))
+NGINX_INCLUDES := -Iinclude $(addprefix -I$(NGINX_TREE)/,objs $(addprefix src/,core event os/unix http http/modules http/v2))
 
 target/bench/nginx_floor.so: bindings/nginx/bench/floor.c benches/c/bare.c nginx
 	mkdir -p $(@D)

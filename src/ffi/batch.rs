@@ -87,8 +87,26 @@ impl spile_operation {
 }
 
 /// Carries out a batch, none of which is carried out if any of it is wrong.
-#[inline(never)]
+#[inline(always)]
 pub(crate) unsafe fn apply_batch(
+    limiter: &Limiter,
+    operations: &[spile_operation],
+    decisions: &mut [spile_decision],
+) -> Result<(), Failure> {
+    // An operation under a lineage has no other call, and should not pay for setting up several.
+    let ([only], [decision]) = (operations, &mut *decisions) else {
+        return apply_several(limiter, operations, decisions);
+    };
+    limiter.apply_then(
+        only.get()?,
+        #[inline(always)]
+        |answer| *decision = spile_decision::of(answer),
+    );
+    Ok(())
+}
+
+#[inline(never)]
+unsafe fn apply_several(
     limiter: &Limiter,
     operations: &[spile_operation],
     decisions: &mut [spile_decision],
@@ -193,19 +211,7 @@ pub unsafe extern "C" fn spile_limiter_apply_each(
     guard(|| {
         let decisions = outputs(decisions, count, SPILE_MAX_BATCH, spile_decision::DENIED)?;
         let operations = array(operations, count, SPILE_MAX_BATCH)?;
-        let limiter = spile_limiter::get(limiter)?;
-        match (operations, decisions) {
-            // An operation under a lineage has no other call, and should not pay for a batch.
-            ([only], [decision]) => {
-                limiter.apply_then(
-                    only.get()?,
-                    #[inline(always)]
-                    |answer| *decision = spile_decision::of(answer),
-                );
-                Ok(())
-            }
-            (_, decisions) => apply_batch(limiter, operations, decisions),
-        }
+        apply_batch(spile_limiter::get(limiter)?, operations, decisions)
     })
 }
 

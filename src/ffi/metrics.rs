@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::fmt::Write;
 
 use super::limiter::spile_limiter;
-use super::pointer::{array, output};
+use super::pointer::{array, choice, output};
 use super::status::{Failure, SPILE_ERROR_ARGUMENT, guard, spile_status};
 use crate::Limiter;
 use crate::address::{AddressKey, DEFAULT_IPV6_PREFIX};
@@ -94,38 +94,37 @@ pub unsafe extern "C" fn spile_limiter_record(
         let client = bytes(client, client_len)?;
         match (what, client_kind) {
             (SPILE_RECORD_ALLOWED, ..=SPILE_CLIENT_NONE) => board.record(rule, Outcome::Allowed),
-            _ => record_denial(board, rule, what, client_kind, client)?,
+            _ => record_any(board, rule, what, client_kind, client)?,
         }
         Ok(())
     })
 }
 
+/// Out of line, so that counting a grant reads none of these tables.
 #[inline(never)]
-fn record_denial(
+fn record_any(
     board: &Board,
     rule: RuleId,
     what: spile_record,
     client_kind: spile_client_kind,
     client: &[u8],
 ) -> Result<(), Failure> {
-    let outcome = match what {
-        SPILE_RECORD_LIMITED => Outcome::Limited,
-        SPILE_RECORD_DRY_RUN => Outcome::DryRun,
-        _ => return Err(Failure::Status(SPILE_ERROR_ARGUMENT)),
-    };
-    let describe = match client_kind {
-        SPILE_CLIENT_SECRET => ClientLabel::mask,
-        SPILE_CLIENT_ADDRESS => show_address,
-        SPILE_CLIENT_NAME => ClientLabel::show,
-        SPILE_CLIENT_NONE => {
-            board.record(rule, outcome);
-            return Ok(());
-        }
-        _ => return Err(Failure::Status(SPILE_ERROR_ARGUMENT)),
-    };
+    type Describe = fn(&mut ClientLabel, &[u8]);
+    const OUTCOMES: [Outcome; 3] = [Outcome::Allowed, Outcome::Limited, Outcome::DryRun];
+    const KINDS: [Option<Describe>; 4] = [
+        Some(ClientLabel::mask),
+        Some(show_address),
+        Some(ClientLabel::show),
+        None,
+    ];
+    let outcome = choice("what", what, &OUTCOMES)?;
+    let describe = choice("client_kind", client_kind, &KINDS)?;
     // A key that was refused for its length is still a denial to count.
     let client = &client[..client.len().min(crate::MAX_KEY_LEN)];
-    board.record_denial(rule, outcome, |label| describe(label, client));
+    match describe.filter(|_| outcome != Outcome::Allowed) {
+        Some(describe) => board.record_denial(rule, outcome, |label| describe(label, client)),
+        None => board.record(rule, outcome),
+    }
     Ok(())
 }
 

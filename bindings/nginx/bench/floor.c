@@ -1,9 +1,7 @@
 // The least that a module does to limit a request: it asks a bare table about the peer's address.
 // It keeps no context and counts nothing, and its headers never change.
 
-#include <ngx_config.h>
-#include <ngx_core.h>
-#include <ngx_http.h>
+#include "../src/ngx_http_spile.h"
 
 void bare_clear(size_t clients);
 bool bare_take(const char *key, size_t len);
@@ -38,12 +36,9 @@ handler(ngx_http_request_t *r)
         return NGX_HTTP_TOO_MANY_REQUESTS;
     }
     for (size_t i = 0; *mode == WITH_HEADERS && i < sizeof headers / sizeof *headers; i++) {
-        ngx_table_elt_t *header = ngx_list_push(&r->headers_out.headers);
-
-        if (header == NULL) {
+        if (ngx_http_spile_add_header(r, headers[i].key, headers[i].value) != NGX_OK) {
             return NGX_HTTP_INTERNAL_SERVER_ERROR;
         }
-        *header = (ngx_table_elt_t){.hash = 1, .key = headers[i].key, .value = headers[i].value};
     }
     return NGX_DECLINED;
 }

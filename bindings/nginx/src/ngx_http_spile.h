@@ -261,6 +261,7 @@ ngx_http_spile_is(ngx_str_t text, const char *word)
     return ngx_http_spile_equal(text, (ngx_str_t) {ngx_strlen(word), (u_char *) word});
 }
 
+// Inline, because as a call it stalls on copying its two strings through the stack.
 static inline ngx_int_t
 ngx_http_spile_add_header(ngx_http_request_t *r, ngx_str_t name, ngx_str_t value)
 {
